@@ -1,0 +1,72 @@
+"""Errors, typed by who is at fault."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """The user's: the message names the cause and the fix, and the command exits with status 2."""
+
+
+class BrokenHarness(InputError):
+    """A harness's files are malformed: a bad setting, template, tool or module."""
+
+
+class HarnessCrash(Exception):
+    """A harness's code raised, died or passed a sandbox limit. The episode scores zero."""
+
+
+class MachineError(Exception):
+    """An environment, a grader or the sandbox itself failed. The episode is `errored`."""
+
+
+class ModelError(Exception):
+    """A call gave no reply. `billable` says that the provider may have charged for it anyway."""
+
+    def __init__(self, message: str, *, billable: bool = False) -> None:
+        super().__init__(message)
+        self.billable = billable
+
+
+class Unavailable(ModelError):
+    """Worth another attempt: a rate limit, an overload, a server error or a lost connection."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        billable: bool = False,
+        throttled: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, billable=billable)
+        self.throttled = throttled
+        self.retry_after = retry_after
+
+
+class Refused(ModelError):
+    """No call can succeed until the user acts: a bad key, no credit, an unknown model."""
+
+
+class BadRequest(ModelError):
+    """The provider turned down this request as invalid."""
+
+
+class ContextOverflow(BadRequest):
+    """The request does not fit the model's context window."""
+
+
+class BudgetSpent(Exception):
+    """The next call could pass one of the run's caps."""
+
+
+class EpisodeOver(BaseException):
+    """Unwinds an agent when its episode ends. A hook's `except Exception` does not catch it."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The sentence that follows "unknown NAME." in a message."""
+    names = sorted(valid)
+    if close := get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."

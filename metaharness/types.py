@@ -1,0 +1,229 @@
+"""The vocabulary that every other module shares.
+
+Every struct here is frozen and serialisable, so it can be written to a trace or sent to a sandbox.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """A frozen struct whose JSON leaves out the fields that have their default."""
+
+
+# Models
+
+
+class Tool(Record, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON Schema object
+
+
+class ToolCall(Record, frozen=True):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which need not be valid JSON
+
+
+class Message(Record, frozen=True):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None  # the call that a tool message answers
+    native: Any = None  # `Reply.native`, to be sent back unchanged
+
+
+class Sampling(Record, frozen=True):
+    """`None` leaves a choice to the model's own settings."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+
+
+class Request(Record, frozen=True):
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    sampling: Sampling = Sampling()
+    role: str = "policy"
+
+
+class Usage(Record, frozen=True):
+    input_tokens: int = 0  # includes the cached and the cache-write tokens
+    output_tokens: int = 0  # includes the reasoning tokens
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            *(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__)
+        )
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Reply(Record, frozen=True):
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    usage: Usage = Usage()
+    version: str = ""  # the model that answered, as its server names it
+    adapted: dict[str, str] = {}  # noqa: RUF012  # parameter -> what was sent in its place
+    native: Any = None  # the provider's own blocks, such as signed thinking; plain JSON
+    prompt_ids: tuple[int, ...] = ()
+    token_ids: tuple[int, ...] = ()
+
+    def message(self) -> Message:
+        """This reply as the assistant's message in a later request."""
+        return Message("assistant", self.text, self.calls, native=self.native)
+
+
+class Price(Protocol):
+    def cost(self, usage: Usage) -> float:
+        """Dollars for one call."""
+
+
+class Model(Protocol):
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        """The name and every setting that can change a reply, as plain JSON. It holds no key."""
+
+    @property
+    def price(self) -> Price | None: ...
+
+    @property
+    def requests_per_minute(self) -> float | None: ...
+
+    def resolve(self, wanted: Sampling) -> Sampling:
+        """Merge a harness's sampling with the user's settings. `max_tokens` is then always set."""
+
+    async def complete(self, request: Request, seed: int) -> Reply:
+        """Make one attempt, with resolved sampling. Failures are `errors.ModelError`s."""
+
+    async def close(self) -> None: ...
+
+
+# Tasks
+
+Split = Literal["train", "dev", "test", "all"]  # "all": the tasks came without splits
+
+
+class Task(Record, frozen=True):
+    """What the host knows of a task. An agent sees only the `Brief`."""
+
+    id: str  # unique in its task set
+    split: Split
+    group: str = ""  # samples are stratified by it: a task type, or a label
+    subset: str = ""  # a part of the split that is reported apart, such as valid_unseen
+
+
+class Observation(Record, frozen=True):
+    text: str
+    admissible: tuple[str, ...] = ()
+    done: bool = False
+
+
+class Brief(Record, frozen=True):
+    """All that an agent is told at the start of an episode."""
+
+    goal: str
+    observation: Observation = Observation("")
+    instructions: str = ""  # how this environment works
+    domain: str = ""  # chooses the Belief adapter
+    task_type: str = ""  # chooses the task skills that are recalled
+    wants_answer: bool = False  # the first action is an answer, and ends the episode
+
+
+class Grade(Record, frozen=True):
+    score: float  # 0 to 1
+    feedback: str = ""
+    label: str | None = None  # the right answer, where the task set is labelled
+
+
+class Environment(Protocol):
+    @property
+    def brief(self) -> Brief: ...
+
+    async def step(self, action: str) -> Observation: ...
+
+    async def grade(self) -> Grade:
+        """Score the episode as it stands, whatever ended it."""
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    name: str  # the kind of tasks, without a path
+    tasks: Sequence[Task]
+    open: Callable[[Task], AbstractAsyncContextManager[Environment]]
+    fingerprint: str  # changes when a task does, and not when the files move
+    max_turns: int  # unless the user sets another limit
+    labelled: bool = False  # a grade carries its label before any action
+    notes: tuple[str, ...] = ()  # what the user should know of how the tasks were read
+
+
+# Agents
+
+Files = dict[str, bytes]  # a harness or a memory snapshot, by relative POSIX path
+
+
+class Action(Record, frozen=True):
+    """One turn. Only a `command` reaches the environment."""
+
+    kind: Literal["command", "meta", "invalid", "rejected", "finish", "stop"]
+    text: str
+    result: str = ""  # what the harness answers itself, for every kind but a command
+
+
+class Host(Protocol):
+    """An agent's only way to the world. Either door raises `errors.EpisodeOver` at the end."""
+
+    async def complete(self, request: Request) -> Reply: ...
+
+    async def act(self, action: Action) -> Observation: ...
+
+    def note(self, topic: str, text: str) -> None: ...
+
+
+class Played(Record, frozen=True):
+    """An episode as `learn` sees it. A labelled example that was not played has no score."""
+
+    brief: Brief
+    task: str
+    steps: tuple[tuple[Action, str], ...] = ()  # each with the text that it drew
+    notes: tuple[tuple[str, str], ...] = ()  # (topic, text)
+    score: float | None = None
+    feedback: str = ""
+    label: str | None = None
+
+
+class Play(Record, frozen=True, tag="play"):
+    harness: Files
+    memory: Files
+    seed: int
+    brief: Brief
+    max_turns: int
+    free_meta: bool = False
+
+
+class Learn(Record, frozen=True, tag="learn"):
+    harness: Files
+    memory: Files
+    seed: int
+    episodes: tuple[Played, ...]
+    may_call: bool  # whether the user has agreed to pay for model calls
+
+
+Job = Play | Learn
+
+# Runs a job, in this process or in a sandbox. A `Learn` job gives the next snapshot.
+Runner = Callable[[Job, Host], Awaitable[Files | None]]
