@@ -1,0 +1,24 @@
+"""The untrusted side of the boundary: all that runs a harness, in process or in the sandbox."""
+
+from metaharness.agent.blueprint import load_blueprint
+from metaharness.agent.hooks import Hooks
+from metaharness.agent.learning import learn
+from metaharness.agent.loop import play
+from metaharness.agent.state import Context, State
+from metaharness.errors import BrokenHarness, HarnessCrash
+from metaharness.types import Files, Host, Job, Learn
+
+
+async def run(job: Job, host: Host) -> Files | None:
+    """The `Runner` that works in this process."""
+    parsed = load_blueprint(job.harness)
+    try:
+        hooks = Hooks(parsed.source)
+        if isinstance(job, Learn):
+            return await learn(Context(parsed, hooks, job, host), job)
+        await play(State(parsed, hooks, job, host))
+    except BrokenHarness:
+        raise
+    except (Exception, SystemExit) as error:
+        raise HarnessCrash(parsed.source.explain(error)) from error
+    return None

@@ -1,0 +1,64 @@
+"""Makes the next memory snapshot from a batch of episodes."""
+
+import msgspec
+from msgspec.structs import replace
+
+from metaharness.agent import meta
+from metaharness.agent.memory import BANK, EXAMPLES, Example, bank_in, examples_in
+from metaharness.agent.parsing import without_thoughts
+from metaharness.agent.state import Context
+from metaharness.bpe.consolidation import BadEdits, consolidate
+from metaharness.bpe.experience import Bank
+from metaharness.types import Files, Learn, Message, Played
+
+CONSOLIDATION_ATTEMPTS = 2
+
+
+async def learn(context: Context, job: Learn) -> Files:
+    memory = dict(job.memory)
+    if context.blueprint.keeps_examples:
+        arrived = (Example(e.brief.goal, e.label) for e in job.episodes if e.label is not None)
+        if examples := dict.fromkeys([*context.examples.all, *arrived]):
+            memory[EXAMPLES] = msgspec.json.Encoder().encode_lines(examples)
+    played = [episode for episode in job.episodes if episode.score is not None]
+    if job.may_call and played and context.settings.bpe.uses("experience"):
+        memory[BANK] = (await _consolidated(context, played)).dumps()
+    if "learn" not in context.hooks:
+        return memory
+    context.memory = {name: data.decode() for name, data in memory.items()}
+    context.examples = examples_in(memory)
+    await context.hooks.call("learn", None, context, job.episodes, job.may_call)
+    texts = msgspec.convert(context.memory, dict[str, str])
+    memory = {name: text.encode() for name, text in texts.items()}
+    examples_in(memory), bank_in(memory, context.settings.bpe)  # they must still be readable
+    return memory
+
+
+async def _consolidated(context: Context, episodes: list[Played]) -> Bank:
+    bank = context.bank
+    for episode in episodes:  # a lesson counts one use an episode
+        bank = bank.used({int(id) for ids in _notes(episode, meta.RECALLED) for id in ids.split()})
+    task_types = {e.brief.task_type for e in episodes} | {each.task_type for each in bank.lessons}
+    task_types.discard("")
+    prompt = context.render(
+        "consolidate.md.j2",
+        lessons=bank.lessons,
+        episodes=episodes,
+        pending=bank.pending,
+        task_types=sorted(task_types),
+    )
+    messages = [Message("user", prompt)]
+    sources, capacity = [episode.task for episode in episodes], context.settings.bpe.capacity
+    for _ in range(CONSOLIDATION_ATTEMPTS):
+        reply = await context.complete(messages, role="consolidator")
+        try:
+            return consolidate(bank, without_thoughts(reply.text), task_types, sources, capacity)
+        except BadEdits as error:
+            context.note("warning", f"The consolidator's edits were not applied. {error}")
+            messages += [reply.message(), Message("user", f"{error} Send all the edits again.")]
+    insights = [text for episode in episodes for text in _notes(episode, meta.INSIGHT)]
+    return replace(bank, pending=(*bank.pending, *insights))
+
+
+def _notes(episode: Played, topic: str) -> list[str]:
+    return [text for name, text in episode.notes if name == topic]

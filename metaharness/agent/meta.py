@@ -1,0 +1,40 @@
+"""The four meta-actions, which connect an episode to Belief, Progress and Experience."""
+
+from collections.abc import Callable
+
+from metaharness.agent.state import State
+from metaharness.bpe import experience
+from metaharness.bpe.progress import PlanError
+
+# Topics of the trace notes that `learn` reads.
+INSIGHT = "insight"
+RECALLED = "recalled"
+
+
+def track(state: State, query: str = "") -> str:
+    return state.belief.track(query or "world")
+
+
+def commit(state: State, subgoal: str = "", status: str = "", after: str = "") -> str:
+    try:
+        if subgoal or status or after:
+            state.progress.commit(subgoal, status, after)
+    except PlanError as error:
+        return f"Not committed. {error}\n{state.progress.view()}".strip()
+    return state.progress.view() or "The plan is empty."
+
+
+def recall(state: State, query: str = "") -> str:
+    count = state.settings.bpe.recall_count
+    lessons = state.bank.recall(query or state.goal, state.brief.task_type, count)
+    if lessons:
+        state.note(RECALLED, " ".join(str(lesson.id) for lesson in lessons))
+    return experience.view(lessons) or "No lesson matches."
+
+
+def note(state: State, insight: str = "") -> str:
+    state.note(INSIGHT, insight)
+    return "Noted for later episodes."
+
+
+HANDLERS: dict[str, Callable[..., str]] = {f.__name__: f for f in (track, commit, recall, note)}

@@ -1,0 +1,74 @@
+"""Reads what a model's reply asks for."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from metaharness.agent.tools import BadCall, HarnessTool
+from metaharness.errors import nearest
+from metaharness.labels import fold
+from metaharness.types import Reply, ToolCall
+
+_ACTION = re.compile(r"<action>(.*?)(</action>|\Z)", re.DOTALL | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Intent:
+    """A command for the environment, or else a call to one of the harness's handlers."""
+
+    text: str
+    handler: str | None = None
+    arguments: dict[str, str] = field(default_factory=dict)
+
+
+def without_thoughts(text: str) -> str:
+    """The text outside `<think>`. A thought that is never closed runs to the end."""
+    head, closed, tail = text.partition("</think>")
+    if closed and "<think>" not in head:  # some chat templates open the thought themselves
+        text = tail
+    first, *rest = text.split("<think>")
+    return (first + "".join(part.partition("</think>")[2] for part in rest)).strip()
+
+
+def from_text(
+    reply: Reply,
+    format: str,
+    tools: Mapping[str, HarnessTool],
+    admissible: Sequence[str],
+    wants_answer: bool,
+) -> Intent:
+    text = without_thoughts(reply.text)
+    tagged = _ACTION.search(text)
+    if tagged and (tagged[2] or reply.finish != "length"):
+        text = tagged[1].strip()
+    elif not (format == "plain" or (wants_answer and _is_answer(text, admissible))):
+        raise BadCall("Your reply was cut off." if reply.finish == "length" else "")
+    elif wants_answer and text:
+        return Intent(text)
+    if not text:
+        raise BadCall("")
+    if text in admissible or (wants_answer and admissible and _is_answer(text, admissible)):
+        return Intent(text)
+    name, *rest = text.split(maxsplit=1)
+    argument = "".join(rest)
+    if name.casefold() == "finish" and wants_answer and argument:
+        return Intent(argument)
+    if tool := tools.get(name.casefold()):
+        return _intent(tool, tool.from_text(argument))
+    return Intent(text)
+
+
+def from_call(call: ToolCall, tools: Mapping[str, HarnessTool]) -> Intent:
+    if call.name not in tools:
+        raise BadCall(f"There is no tool {call.name!r}. {nearest(call.name, tools)}")
+    return _intent(tools[call.name], tools[call.name].from_json(call.arguments))
+
+
+def _intent(tool: HarnessTool, arguments: dict[str, str]) -> Intent:
+    if tool.table.command is None:
+        return Intent(tool.written(arguments), tool.handler, arguments)
+    return Intent(tool.command(arguments))
+
+
+def _is_answer(text: str, labels: Sequence[str]) -> bool:
+    return not labels or fold(text) in map(fold, labels)

@@ -1,0 +1,94 @@
+"""Builds each turn's messages, by the harness's context policy."""
+
+from typing import Any
+
+from metaharness.agent import meta
+from metaharness.agent.memory import Example
+from metaharness.agent.state import State, Step
+from metaharness.types import Message, Reply
+
+
+class Prompter:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._examples = _choose_examples(state)
+        always = state.settings.bpe.mode == "always" and state.settings.bpe.experience
+        self._experience = meta.recall(state) if always else ""
+        self._opening: list[Message] = []  # the conversation policy's fixed start
+        self._exchanges: list[list[Message]] = []
+        self._unanswered: tuple[Reply, list[str]] | None = None
+
+    def record(self, reply: Reply, results: list[str]) -> None:
+        self._unanswered = reply, results
+
+    async def messages(self, advice: str) -> list[Message]:
+        state = self._state
+        variables = await self._variables(advice)
+        turn = state.render("turn.md.j2", **variables)
+        if state.settings.context.policy == "conversation" and self._unanswered:
+            self._exchanges.append(_exchange(*self._unanswered, turn))
+            del self._exchanges[: -state.settings.context.history]
+        else:
+            system = state.render("system.md.j2", **variables)
+            self._opening = [Message("system", system)] if system else []
+            self._opening += [*self._example_turns(variables), Message("user", turn)]
+        messages = self._opening + [message for each in self._exchanges for message in each]
+        return list(await state.hooks.call("messages", messages, state, messages))
+
+    async def _variables(self, advice: str) -> dict[str, Any]:
+        state, bpe = self._state, self._state.settings.bpe
+        always, inline = bpe.mode == "always", state.settings.examples.layout == "inline"
+        return {
+            "goal": state.goal,
+            "instructions": state.brief.instructions,
+            "task_type": state.brief.task_type,
+            "wants_answer": state.brief.wants_answer,
+            "opening": state.opening,
+            "observation": state.observation,
+            "admissible": state.admissible,
+            "history": _history(state),
+            "turn": len(state.steps) + 1,
+            "turns_left": state.turns_left,
+            "advice": advice,
+            "tools": [t for t in state.blueprint.tools.values() if t.table.command != "{command}"],
+            "examples": self._examples if inline else [],
+            "belief": meta.track(state) if always and bpe.belief else "",
+            "progress": meta.commit(state) if always and bpe.progress else "",
+            "experience": self._experience,
+            "vars": state.settings.vars | await state.hooks.call("variables", {}, state),
+        }
+
+    def _example_turns(self, variables: dict[str, Any]) -> list[Message]:
+        state, messages = self._state, []
+        if state.settings.examples.layout == "chat":
+            shape = "<action>{}</action>" if state.settings.actions.format == "text" else "{}"
+            for example in self._examples:
+                case = {"goal": example.text, "history": [], "advice": ""}
+                messages.append(Message("user", state.render("turn.md.j2", **variables | case)))
+                messages.append(Message("assistant", shape.format(example.label)))
+        return messages
+
+
+def _choose_examples(state: State) -> list[Example]:
+    """In the order shown. The nearest comes last, next to the question."""
+    count = state.settings.examples.count
+    if count and state.settings.examples.select == "nearest":
+        return state.examples.nearest(state.goal, count)[::-1]
+    return list(state.examples.all[:count])
+
+
+def _history(state: State) -> list[Step]:
+    """The latest turns. Older ones stay while they are the last command, plan or recall."""
+    if state.settings.context.policy == "conversation":
+        return state.steps[-1:]
+    cut = max(len(state.steps) - state.settings.context.history, 0)
+    kept = sorted(step.turn for step in state.latest.values() if step.turn <= cut)
+    return [state.steps[turn - 1] for turn in kept] + state.steps[cut:]
+
+
+def _exchange(reply: Reply, results: list[str], turn: str) -> list[Message]:
+    """A reply and its answers. The rendered turn stands in for the last result."""
+    if not reply.calls:
+        return [reply.message(), Message("user", turn)]
+    answers = zip(reply.calls, [*results[:-1], turn], strict=True)
+    return [reply.message(), *(Message("tool", text, call_id=call.id) for call, text in answers)]

@@ -1,0 +1,113 @@
+"""What the loop, the hooks and the checks know of a job, and their way through the two doors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from metaharness.agent.blueprint import Blueprint
+from metaharness.agent.hooks import Hooks
+from metaharness.agent.memory import bank_in, examples_in
+from metaharness.bpe.alfworld import AlfworldBelief
+from metaharness.bpe.belief import Belief, Journal
+from metaharness.bpe.progress import Progress
+from metaharness.types import Action, Host, Job, Message, Play, Reply, Request, Sampling, Tool
+
+ADAPTERS: dict[str, type[Belief]] = {"alfworld": AlfworldBelief}
+
+
+@dataclass(frozen=True)
+class Step:
+    turn: int
+    kind: str
+    action: str
+    result: str
+
+
+class Context:
+    """What every hook is given, `learn` included."""
+
+    def __init__(self, blueprint: Blueprint, hooks: Hooks, job: Job, host: Host) -> None:
+        self.blueprint, self.hooks, self._job, self._host = blueprint, hooks, job, host
+        self.settings = blueprint.settings
+        self.files = blueprint.files
+        self.seed = job.seed
+        self.examples = examples_in(job.memory)
+        self.bank = bank_in(job.memory, self.settings.bpe)
+
+    @cached_property
+    def memory(self) -> dict[str, str]:
+        return {name: data.decode() for name, data in self._job.memory.items()}
+
+    async def complete(
+        self,
+        messages: str | Sequence[Message | dict[str, Any]],
+        *,
+        tools: Sequence[Tool] = (),
+        role: str = "policy",
+        **sampling: Any,
+    ) -> Reply:
+        """Call a model. `sampling` overrides the harness's max_tokens, temperature, top_p, stop."""
+        if isinstance(messages, str):
+            messages = [Message("user", messages)]
+        own = msgspec.structs.asdict(self.settings.sampling) if role == "policy" else {}
+        request = Request(tuple(messages), tuple(tools), Sampling(**own | sampling), role)  # type: ignore[arg-type]
+        # Hooks may pass plain dictionaries, or anything else: the round trip checks the types.
+        return await self._host.complete(msgspec.convert(msgspec.to_builtins(request), Request))
+
+    def note(self, topic: str, text: str) -> None:
+        """Write to the trace. On `train`, `learn` is given these notes."""
+        self._host.note(str(topic), str(text))
+
+    def render(self, template: str, **variables: Any) -> str:
+        shared = {"settings": self.settings, "vars": self.settings.vars}
+        return self.blueprint.templates.render(template, shared | variables)
+
+
+class State(Context):
+    """One episode."""
+
+    def __init__(self, blueprint: Blueprint, hooks: Hooks, job: Play, host: Host) -> None:
+        super().__init__(blueprint, hooks, job, host)
+        self.brief = job.brief
+        self.goal = job.brief.goal
+        self.opening = self.observation = job.brief.observation.text
+        self.admissible = job.brief.observation.admissible
+        self.reply: Reply | None = None  # the one that is being acted on
+        self.steps: list[Step] = []
+        self.latest: dict[str, Step] = {}  # the last "command", "commit" and "recall"
+        self.turns_left = job.max_turns
+        self.belief: Belief = ADAPTERS.get(job.brief.domain, Journal)()
+        self.progress = Progress(self.settings.bpe.max_subgoals)
+        self.scratch: dict[str, Any] = {}
+        self._free_meta = job.free_meta
+
+    async def act(self, action: str | Action) -> str:
+        """Take one turn, and return what the agent is shown of its result."""
+        if isinstance(action, str):
+            action = Action("command", action)
+        seen = await self._host.act(action)
+        text = seen.text
+        if action.kind == "command":
+            self.belief.observe(action.text, text)
+            text = await self.hooks.text("observation", text, self, text)
+            self.observation, self.admissible = self._clip(text), seen.admissible
+        if not (self._free_meta and action.kind == "meta"):
+            self.turns_left -= 1
+        self.steps.append(Step(len(self.steps) + 1, action.kind, action.text, self._clip(text)))
+        if action.kind == "command":
+            self.latest["command"] = self.steps[-1]
+        return self.steps[-1].result
+
+    async def stop(self, reason: str) -> None:
+        """End the episode. The environment still decides its score."""
+        await self._host.act(Action("stop", reason))
+
+    def _clip(self, text: str) -> str:
+        limit = self.settings.context.max_observation_chars
+        if len(text) <= limit:
+            return text
+        head, cut = limit // 2, len(text) - limit
+        return f"{text[:head]}\n[{cut:,} characters cut]\n{text[head + cut :]}"

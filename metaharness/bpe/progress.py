@@ -1,0 +1,105 @@
+"""Progress: a short plan of subgoals, with their status and what each waits for."""
+
+import re
+from dataclasses import dataclass, replace
+
+STATUSES = ("todo", "doing", "done", "blocked", "dropped")
+
+
+class PlanError(ValueError):
+    """A commit was refused, and the plan is as it was. The message is meant for the agent."""
+
+
+@dataclass(frozen=True)
+class Subgoal:
+    number: int
+    text: str
+    status: str = "todo"
+    after: frozenset[int] = frozenset()
+
+    @property
+    def open(self) -> bool:
+        return self.status not in ("done", "dropped")
+
+
+class Progress:
+    def __init__(self, capacity: int = 8) -> None:
+        self.capacity = capacity
+        self.subgoals: dict[int, Subgoal] = {}
+
+    def commit(self, subgoal: str, status: str = "", after: str = "") -> None:
+        """Add or update subgoals, named by text or number and separated by semicolons.
+
+        New subgoals of one commit form a chain: each waits for the one before it.
+        """
+        status = status.strip().casefold()
+        if status and status not in STATUSES:
+            raise PlanError(f"The status must be one of {', '.join(STATUSES)}.")
+        names = [name.strip() for name in subgoal.split(";") if name.strip()]
+        if not names:
+            raise PlanError("Name a subgoal.")
+        before = dict(self.subgoals)
+        try:
+            waits = frozenset(self._numbered(n).number for n in re.findall(r"\d+", after))
+            if after.strip() and not waits:
+                raise PlanError("Give the subgoals to wait for by number.")
+            chain: frozenset[int] = frozenset()
+            for name in names:
+                old = self._find(name) or self._new(name, chain)
+                self._put(replace(old, status=status or old.status, after=old.after | waits))
+                chain = frozenset({old.number})
+            self._make_room()
+        except PlanError:
+            self.subgoals = before
+            raise
+
+    def waiting_for(self, subgoal: Subgoal) -> list[int]:
+        return sorted(n for n in subgoal.after if n in self.subgoals and self.subgoals[n].open)
+
+    def unfinished(self) -> list[Subgoal]:
+        return [subgoal for subgoal in self.subgoals.values() if subgoal.open]
+
+    def view(self) -> str:
+        lines = []
+        for subgoal in self.subgoals.values():
+            waits = ", ".join(map(str, self.waiting_for(subgoal))) if subgoal.open else ""
+            suffix = f" (after {waits})" if waits else ""
+            lines.append(f"{subgoal.number}. [{subgoal.status}] {subgoal.text}{suffix}")
+        return "\n".join(lines)
+
+    def _numbered(self, number: str) -> Subgoal:
+        for subgoal in self.subgoals.values():
+            if str(subgoal.number) == number:
+                return subgoal
+        raise PlanError(f"There is no subgoal {number}.")
+
+    def _find(self, name: str) -> Subgoal | None:
+        if name.isdecimal():
+            return self._numbered(name)
+        same = (s for s in self.subgoals.values() if s.text.casefold() == name.casefold())
+        return next(same, None)
+
+    def _new(self, text: str, after: frozenset[int]) -> Subgoal:
+        return Subgoal(max(self.subgoals, default=0) + 1, text, after=after)
+
+    def _put(self, subgoal: Subgoal) -> None:
+        if self._leads_to(subgoal.after, subgoal.number):
+            raise PlanError(f"Subgoal {subgoal.number} would wait for itself.")
+        if subgoal.status == "done" and (waits := self.waiting_for(subgoal)):
+            raise PlanError(
+                f"Subgoal {subgoal.number} waits for {waits[0]}: mark that done or dropped first."
+            )
+        self.subgoals[subgoal.number] = subgoal
+
+    def _leads_to(self, numbers: frozenset[int], target: int) -> bool:
+        return target in numbers or any(
+            self._leads_to(self.subgoals[n].after, target) for n in numbers if n in self.subgoals
+        )
+
+    def _make_room(self) -> None:
+        """Forget the oldest closed subgoals. The newest stays, so that no number is used twice."""
+        closed = [n for n, subgoal in list(self.subgoals.items())[:-1] if not subgoal.open]
+        while len(self.subgoals) > self.capacity:
+            if not closed:
+                raise PlanError(f"The plan holds {self.capacity} subgoals: finish or drop one.")
+            del self.subgoals[closed.pop(0)]
