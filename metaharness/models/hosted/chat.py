@@ -1,0 +1,123 @@
+"""The Chat Completions format, as OpenAI, compatible servers and litellm speak it."""
+
+import json
+from functools import partial
+from typing import Literal
+
+from metaharness.models.hosted.wire import APPLIED_HERE, Encoded, Json, Wire, native
+from metaharness.models.table import ModelTable
+from metaharness.types import Message, Reply, Request, Tool, ToolCall, Usage
+
+MOST_STOPS = 4
+# Servers that reason between tool calls want these back: DeepSeek, OpenRouter, and litellm for
+# Anthropic and for the Responses API. Gemini signs the calls themselves, in `extra_content`.
+ECHOED = ("reasoning_content", "reasoning_details", "thinking_blocks", "reasoning_items")
+FINISH: dict[str | None, Literal["length", "refusal"]] = {
+    "length": "length",
+    "content_filter": "refusal",
+}
+
+
+def wire(cap: str) -> Wire:
+    """The format, with the output cap sent under the name `cap`."""
+    return Wire(partial(_encode, cap), _decode)
+
+
+def _encode(cap: str, request: Request, table: ModelTable, seed: int) -> Encoded:
+    sampling = request.sampling
+    body = {
+        "messages": [_message(message) for message in request.messages],
+        "tools": [function(tool) for tool in request.tools] or None,
+        cap: sampling.max_tokens,
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "stop": list(sampling.stop[:MOST_STOPS]) or None,
+        "seed": seed % 2**31,  # some servers keep it in a signed 32-bit integer
+        "reasoning_effort": table.reasoning_effort,
+    }
+    return Encoded(body, {"stop": APPLIED_HERE} if len(sampling.stop) > MOST_STOPS else {})
+
+
+def function(tool: Tool) -> Json:
+    schema = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": schema}
+
+
+def _message(message: Message) -> Json:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+    if not message.calls:
+        return {"role": message.role, "content": message.content}
+    kept = native(message, "chat") or {}
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+            **kept.get(call.id, {}),
+        }
+        for call in message.calls
+    ]
+    echoed = {name: kept[name] for name in ECHOED if name in kept}
+    return {"role": "assistant", "content": message.content or None, "tool_calls": calls, **echoed}
+
+
+def _decode(answer: Json) -> Reply:
+    choice = answer["choices"][0]
+    if choice.get("finish_reason") == "error":  # OpenRouter, when its provider fails halfway
+        raise ValueError("the reply ended in an error")
+    message = choice["message"]
+    calls = message.get("tool_calls") or ()
+    kept = {name: message[name] for name in ECHOED if message.get(name)} | {
+        call["id"]: {"extra_content": call["extra_content"]}
+        for call in calls
+        if call.get("extra_content")
+    }
+    refusal = message.get("refusal")
+    return Reply(
+        text=_text(message.get("content")) or refusal or "",
+        calls=tuple(_call(call, index) for index, call in enumerate(calls)),
+        reasoning=message.get("reasoning") or message.get("reasoning_content") or "",
+        finish="refusal" if refusal else FINISH.get(choice.get("finish_reason"), "stop"),
+        usage=_usage(answer.get("usage") or {}),
+        version=answer.get("model") or "",
+        native={"chat": kept} if calls and kept else None,
+        prompt_ids=tuple(answer.get("prompt_token_ids") or ()),
+        token_ids=_token_ids(choice),
+    )
+
+
+def _text(content: str | list[Json] | None) -> str | None:
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part["type"] == "text")
+    return content
+
+
+def _call(call: Json, index: int) -> ToolCall:
+    arguments = call["function"].get("arguments") or "{}"
+    return ToolCall(
+        call.get("id") or f"call_{index}",
+        call["function"]["name"],
+        arguments if isinstance(arguments, str) else json.dumps(arguments),
+    )
+
+
+def _token_ids(choice: Json) -> tuple[int, ...]:
+    """vLLM gives them on `return_token_ids`, and llama.cpp among its log-probabilities."""
+    scored = (choice.get("logprobs") or {}).get("content") or ()
+    return tuple(choice.get("token_ids") or (token["id"] for token in scored if "id" in token))
+
+
+def _usage(usage: Json) -> Usage:
+    prompt = usage.get("prompt_tokens") or 0
+    read = usage.get("prompt_tokens_details") or {}
+    written = usage.get("completion_tokens_details") or {}
+    # Some servers bill reasoning, and count it in the total only.
+    beyond_prompt = (usage.get("total_tokens") or 0) - prompt if prompt else 0
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=max(usage.get("completion_tokens") or 0, beyond_prompt),
+        cached_tokens=read.get("cached_tokens") or 0,
+        cache_write_tokens=read.get("cache_write_tokens") or read.get("cache_creation_tokens") or 0,
+        reasoning_tokens=written.get("reasoning_tokens") or 0,
+    )

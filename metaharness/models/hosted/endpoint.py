@@ -1,0 +1,157 @@
+"""Where a hosted model is, and what each failure there means.
+
+Failures are classed by status, type and code. The words of a message are only ever shown.
+"""
+
+import math
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from metaharness.errors import BadRequest, ContextOverflow, ModelError, Refused, Unavailable
+
+NO_CREDIT = {
+    "insufficient_quota",
+    "billing_error",
+    "billing_hard_limit_reached",
+    "credit_balance_exhausted",
+    "contract_spend_limit_reached",
+    "enforced_spend_limit_reached",
+    "linked_organization_spend_limit_reached",
+    "organization_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+}
+NO_ACCESS = {"organization_on_hold", "model_not_found"}
+OVERFLOW = {"context_length_exceeded", "exceed_context_size_error"}  # the second is llama.cpp's
+UNSUPPORTED = {"unsupported_parameter", "unsupported_value"}
+GATEWAY_TIMEOUTS = {504, 524}
+# The status that an error stands for when it comes inside a 200: in a stream, or a failed response.
+STATUS_OF = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "bio_policy": 400,
+    "misalignment_policy_violation": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
+SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASSWORD")
+SHORTEST_SECRET = 8  # anything shorter is a placeholder such as "none", and also an ordinary word
+
+
+class Unsupported(BadRequest):
+    """The model does not take one parameter."""
+
+    def __init__(self, message: str, parameter: str) -> None:
+        super().__init__(message)
+        self.parameter = parameter
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    model: str
+    base_url: str | None
+    key_env: str | None
+    key: str | None = field(repr=False)
+    timeout: float
+
+    def rejected(self, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
+        """The error for an answer that holds no reply."""
+        error = body.get("error") or body if isinstance(body, dict) else body
+        if not isinstance(error, dict):
+            error = {"message": error}
+        details = error.get("details")
+        code = details.get("error_code") if isinstance(details, dict) else error.get("code")
+        labels = [str(label) for label in (code, error.get("type")) if label]
+        cause = self._say(
+            f"answered {' '.join([str(status), *dict.fromkeys(labels)])}",
+            error.get("message") or error.get("detail"),
+        )
+        started = status < 300
+        if started:
+            known = [STATUS_OF[label] for label in labels if label in STATUS_OF]
+            status = code if isinstance(code, int) and code >= 400 else [*known, 500][0]
+
+        if status == 402 or NO_CREDIT.intersection(labels):
+            return Refused(f"{cause} The account is out of credit: add some, or raise its limit.")
+        if status == 401:
+            return Refused(f"{cause} The key was refused: check {self.key_env or 'its variable'}.")
+        if status == 404:
+            return Refused(f"{cause} Check the model's name, and the base URL if you set one.")
+        if status == 403 or NO_ACCESS.intersection(labels):
+            return Refused(f"{cause} Check that this key's account may use this model.")
+        if OVERFLOW.intersection(labels):
+            return ContextOverflow(cause)
+        if status in (408, 409, 429, 499) or status >= 500:
+            return Unavailable(
+                cause,
+                billable=started or status in GATEWAY_TIMEOUTS,
+                throttled=status in (429, 529),
+                retry_after=_retry_after(headers),
+            )
+        if status not in (400, 413, 422):
+            return Refused(f"{cause} Check that the base URL serves this API.")
+        parameter = str(error.get("param") or "")
+        # The Responses API names the parameter that it refuses, and gives no code.
+        if code in UNSUPPORTED or (
+            code is None and parameter in ("temperature", "top_p", "include")
+        ):
+            return Unsupported(cause, parameter)
+        return BadRequest(cause, billable=started)
+
+    def lost(self, error: BaseException) -> Unavailable:
+        """The error for a call that got no whole answer."""
+        import aiohttp
+
+        causes = _causes(error)
+        for cause in causes:
+            if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                return Unavailable(self._say("could not be reached", cause))
+        if any(isinstance(cause, TimeoutError) for cause in causes):
+            what = f"sent nothing for {self.timeout:g} s, the timeout of its table"
+            return Unavailable(self._say(what), billable=True)
+        return Unavailable(self._say("cut the connection", causes[-1]), billable=True)
+
+    def malformed(self, body: object) -> Unavailable:
+        return Unavailable(self._say("sent a malformed reply", body), billable=True)
+
+    def _say(self, what: str, detail: object = None) -> str:
+        place = f" at {urlsplit(self.base_url).netloc.rpartition('@')[2]}" if self.base_url else ""
+        text = str(detail or "")
+        # Servers echo keys. litellm picks its own from the environment, so hide all of those too.
+        secrets = [value for name, value in os.environ.items() if SECRET_VARIABLE.search(name)]
+        for secret in [self.key or "", *secrets]:
+            if len(secret) >= SHORTEST_SECRET:
+                text = text.replace(secret, "[key]")
+        text = " ".join(text.split())[:500].rstrip(".")
+        return f"{self.model}{place} {what}{': ' if text else ''}{text}."
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    readers = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+    )
+    for read in readers:
+        try:
+            seconds: float = read()  # type: ignore[no-untyped-call]
+        except (KeyError, ValueError):
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0.0)
+    return None

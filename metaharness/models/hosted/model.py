@@ -1,0 +1,158 @@
+"""A hosted model: encode, send, adapt to a refused parameter, decode."""
+
+import logging
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from metaharness.models.hosted.clients import Client
+from metaharness.models.hosted.endpoint import Unsupported
+from metaharness.models.hosted.wire import APPLIED_HERE, OMITTED, Json, Wire
+from metaharness.models.prices import list_price
+from metaharness.models.stops import before_stop
+from metaharness.models.table import ModelTable
+from metaharness.types import Price, Reply, Request, Sampling, Usage
+
+log = logging.getLogger("metaharness")
+
+DEFAULT_MAX_TOKENS = 8192  # reasoning counts against it
+BYTES_PER_TOKEN = 3  # English has about four, so an estimate errs high
+CAPS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+INSTEAD = CAPS | {
+    "temperature": OMITTED,
+    "top_p": OMITTED,
+    "seed": OMITTED,
+    "include": OMITTED,
+    "stop": APPLIED_HERE,
+    "stop_sequences": APPLIED_HERE,
+}
+REPRICING = {"service_tier", "speed", "inference_geo"}  # the list has standard prices only
+
+
+class HostedModel:
+    def __init__(self, name: str, table: ModelTable, wire: Wire, client: Client) -> None:
+        self._name, self._table, self._wire, self._client = name, table, wire, client
+        self._refused: set[str] = set(table.omit)
+        if "stop" in table.omit:
+            self._refused.add("stop_sequences")
+        self._warned: set[str] = set()
+
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        return self._table.identity()
+
+    @cached_property
+    def price(self) -> Price | None:
+        if self._table.price or REPRICING & self._table.extra.keys():
+            return self._table.price
+        provider, _, name = self._table.model.removeprefix("litellm/").partition("/")
+        return list_price(provider, name, self._client.endpoint.base_url)
+
+    @property
+    def requests_per_minute(self) -> float | None:
+        return self._table.requests_per_minute
+
+    def resolve(self, wanted: Sampling) -> Sampling:
+        sampling = self._table.resolve(wanted, DEFAULT_MAX_TOKENS)
+        return replace(sampling, max_tokens=max(_cap(sampling), self._wire.least_max_tokens))
+
+    async def complete(self, request: Request, seed: int) -> Reply:
+        request = replace(request, sampling=self.resolve(request.sampling))
+        encoded = self._wire.encode(request, self._table, seed)
+        for parameter, instead in encoded.adapted.items():
+            if instead == OMITTED:
+                self._warn(f"is not sent a harness's {parameter}; set it in the model's table")
+        body = {name: value for name, value in encoded.body.items() if value is not None}
+        answer, adapted = await self._send({"model": self._name, **body})
+        reply = replace(self._decode(answer), adapted=encoded.adapted | adapted)
+        return _stopped(self._metered(reply, request), request.sampling)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _send(self, body: Json) -> tuple[Json, dict[str, str]]:
+        """Send the body without what this model has refused. A refusal is free, so it is resent."""
+        while True:
+            adapted = {name: INSTEAD[name] for name in body if name in self._refused}
+            sent = {name: value for name, value in body.items() if name not in adapted}
+            sent |= {CAPS[name]: body[name] for name in adapted if name in CAPS}
+            try:
+                return await self._client.send(_merged(sent, self._table.extra)), adapted
+            except Unsupported as error:
+                name = error.parameter
+                if name not in INSTEAD or name not in body or name in adapted:
+                    raise
+                self._refused.add(name)
+                instead = f"sent as {CAPS[name]}" if name in CAPS else INSTEAD[name]
+                self._warn(f"does not take {name}, so it is {instead}")
+
+    def _decode(self, answer: Json) -> Reply:
+        endpoint = self._client.endpoint
+        if isinstance(answer, dict) and answer.get("error"):
+            raise endpoint.rejected(200, answer, {})
+        try:
+            # A struct checks its types only when it is converted to.
+            reply = msgspec.convert(msgspec.to_builtins(self._wire.decode(answer)), Reply)
+        except (LookupError, TypeError, AttributeError, ValueError, msgspec.ValidationError):
+            raise endpoint.malformed(answer) from None
+        return reply
+
+    def _metered(self, reply: Reply, request: Request) -> Reply:
+        """The reply with a usage that a budget can rely on."""
+        usage, cap = reply.usage, _cap(request.sampling)
+        if usage.output_tokens > cap:
+            self._warn("wrote more than max_tokens allows, so a run can pass its cap on spending")
+        written = reply.text + reply.reasoning + "".join(c.name + c.arguments for c in reply.calls)
+        if usage.input_tokens <= 0 or (usage.output_tokens <= 0 and written):
+            self._warn("reports no usage, so its tokens are estimated from the text")
+            prompt = msgspec.json.encode((request.messages, request.tools))
+            output = cap if reply.finish == "length" else min(cap, _tokens(written.encode()))
+            usage = replace(
+                usage,
+                input_tokens=usage.input_tokens if usage.input_tokens > 0 else _tokens(prompt),
+                output_tokens=usage.output_tokens if usage.output_tokens > 0 else output,
+            )
+            reply = replace(reply, adapted=reply.adapted | {"usage": "estimated"})
+        return replace(reply, usage=_consistent(usage))
+
+    def _warn(self, what: str) -> None:
+        if what not in self._warned:
+            self._warned.add(what)
+            log.warning("%s %s.", self._table.model, what)
+
+
+def _cap(sampling: Sampling) -> int:
+    return sampling.max_tokens or DEFAULT_MAX_TOKENS
+
+
+def _tokens(text: bytes) -> int:
+    return len(text) // BYTES_PER_TOKEN + 1
+
+
+def _consistent(usage: Usage) -> Usage:
+    """Some gateways count cache tokens beside the input, not within it."""
+    parts = usage.cached_tokens + usage.cache_write_tokens
+    if parts <= usage.input_tokens:
+        return usage
+    return replace(usage, input_tokens=usage.input_tokens + parts)
+
+
+def _stopped(reply: Reply, sampling: Sampling) -> Reply:
+    """Servers may lack stop strings, take only some, or leave them in the text."""
+    text = before_stop(reply.text, sampling.stop)
+    if text == reply.text:
+        return reply
+    ended = reply.finish == "length" and not reply.calls
+    return replace(reply, text=text, finish="stop" if ended else reply.finish)
+
+
+def _merged(body: Json, extra: Json) -> Json:
+    return body | {
+        name: _merged(body[name], value)
+        if isinstance(value, dict) and isinstance(body.get(name), dict)
+        else value
+        for name, value in extra.items()
+    }

@@ -1,0 +1,105 @@
+"""OpenAI's Responses format. Nothing is stored there, so reasoning travels with the messages."""
+
+from typing import Literal
+
+from metaharness.models.hosted.wire import APPLIED_HERE, Encoded, Json, Wire, native
+from metaharness.models.table import ModelTable
+from metaharness.types import Message, Reply, Request, ToolCall, Usage
+
+
+def _encode(request: Request, table: ModelTable, seed: int) -> Encoded:
+    sampling = request.sampling
+    tools = [
+        {
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+            "strict": False,  # the default would make every optional argument required
+        }
+        for tool in request.tools
+    ]
+    body = {
+        "input": [item for message in request.messages for item in _items(message)],
+        "tools": tools or None,
+        "max_output_tokens": sampling.max_tokens,
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "reasoning": {"effort": table.reasoning_effort} if table.reasoning_effort else None,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+    }
+    return Encoded(body, {"stop": APPLIED_HERE} if sampling.stop else {})
+
+
+def _items(message: Message) -> list[Json]:
+    if message.role == "tool":
+        output = {"call_id": message.call_id, "output": message.content}
+        return [{"type": "function_call_output", **output}]
+    # A reasoning item is valid only before the items that it came with, so an edit drops it.
+    kept: list[Json] | None = native(message, "responses")
+    if kept and (_text(kept), _calls(kept)) == (message.content, message.calls):
+        return kept
+    said = [{"role": message.role, "content": message.content}]
+    return (said if message.content or not message.calls else []) + [
+        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
+        for c in message.calls
+    ]
+
+
+def _decode(answer: Json) -> Reply:
+    items = answer["output"]
+    thoughts = [item for item in items if item["type"] == "reasoning"]
+    whole = items and items[-1]["type"] != "reasoning"
+    worth_keeping = thoughts or any(item.get("phase") for item in items)
+    usage = answer.get("usage") or {}
+    read = usage.get("input_tokens_details") or {}
+    written = usage.get("output_tokens_details") or {}
+    return Reply(
+        text=_text(items),
+        calls=_calls(items),
+        reasoning="\n\n".join(
+            part["text"]
+            for item in thoughts
+            for part in item.get("content") or item.get("summary") or ()
+        ),
+        finish=_finish(answer),
+        usage=Usage(
+            input_tokens=usage.get("input_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+            cached_tokens=read.get("cached_tokens") or 0,
+            cache_write_tokens=read.get("cache_write_tokens") or 0,
+            reasoning_tokens=written.get("reasoning_tokens") or 0,
+        ),
+        version=answer.get("model") or "",
+        native={"responses": items} if whole and worth_keeping else None,
+    )
+
+
+def _parts(items: list[Json]) -> list[Json]:
+    return [part for item in items if item["type"] == "message" for part in item["content"]]
+
+
+def _text(items: list[Json]) -> str:
+    return "\n".join(part.get("text") or part.get("refusal") or "" for part in _parts(items))
+
+
+def _calls(items: list[Json]) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(item["call_id"], item["name"], item["arguments"])
+        for item in items
+        if item["type"] == "function_call"
+    )
+
+
+def _finish(answer: Json) -> Literal["stop", "length", "refusal"]:
+    status = answer.get("status") or "completed"
+    if status not in ("completed", "incomplete"):
+        raise ValueError(f"the response is {status}")
+    filtered = (answer.get("incomplete_details") or {}).get("reason") == "content_filter"
+    if filtered or any(part["type"] == "refusal" for part in _parts(answer["output"])):
+        return "refusal"
+    return "length" if status == "incomplete" else "stop"
+
+
+WIRE = Wire(_encode, _decode, least_max_tokens=16)

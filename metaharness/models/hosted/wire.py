@@ -1,0 +1,31 @@
+"""What a hosted model needs of a wire format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from metaharness.models.table import ModelTable
+from metaharness.types import Message, Reply, Request
+
+Json = dict[str, Any]
+
+OMITTED = "omitted"
+APPLIED_HERE = "applied to the reply"
+
+
+@dataclass(frozen=True)
+class Encoded:
+    body: Json  # a value of None is not sent
+    adapted: dict[str, str] = field(default_factory=dict)  # what the format cannot carry
+
+
+@dataclass(frozen=True)
+class Wire:
+    encode: Callable[[Request, ModelTable, int], Encoded]  # the last argument is the seed
+    decode: Callable[[Json], Reply]
+    least_max_tokens: int = 1
+
+
+def native(message: Message, wire_name: str) -> Any:
+    """The blocks that this wire format left on a message. Another format's are of no use."""
+    return message.native.get(wire_name) if isinstance(message.native, dict) else None

@@ -1,0 +1,143 @@
+"""From a model's name to a `Model`, with every check that needs no request."""
+
+import os
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from types import MappingProxyType
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from metaharness.errors import InputError, nearest
+from metaharness.models.hosted import chat, messages, responses
+from metaharness.models.hosted.clients import AnthropicClient, OpenAIClient
+from metaharness.models.hosted.endpoint import Endpoint
+from metaharness.models.hosted.litellm_client import LiteLLMClient
+from metaharness.models.hosted.model import HostedModel
+from metaharness.models.local.model import LocalModel
+from metaharness.models.table import ModelTable
+from metaharness.types import Model
+
+ANTHROPIC_CACHE_WRITE = 1.25  # times the price of input
+
+
+def load_model(name: str, tables: Mapping[str, ModelTable] = MappingProxyType({})) -> Model:
+    """The model called `PREFIX/NAME`, or the one that `tables[name]` describes. Sends nothing."""
+    table = tables.get(name) or ModelTable(name)
+    prefix, slash, rest = table.model.partition("/")
+    if not slash and name not in tables:
+        raise InputError(
+            f"Unknown model {name!r}: it has no prefix ({PREFIXES}) and no [models.{name}] table "
+            f"in metaharness.toml. {nearest(name, tables) if tables else ''}".strip()
+        )
+    if not rest:
+        raise InputError(
+            f"The model {table.model!r} needs both a prefix ({PREFIXES}) and a name, "
+            "as in 'openai/gpt-5'."
+        )
+    if prefix not in LOADERS:
+        raise InputError(
+            f"Unknown prefix {prefix + '/'!r} in the model {table.model!r}. "
+            + nearest(f"{prefix}/", (f"{known}/" for known in LOADERS))
+        )
+    return LOADERS[prefix](rest, table)
+
+
+def _openai(name: str, table: ModelTable) -> Model:
+    endpoint = _endpoint(table, "OPENAI_BASE_URL", "OPENAI_API_KEY")
+    table = replace(table, api=table.api or ("chat" if endpoint.base_url else "responses"))
+    if table.api == "chat":
+        # Several compatible servers ignore `max_completion_tokens` in silence, and then have no
+        # cap. Those that want it refuse `max_tokens` aloud, and are adapted to.
+        wire = chat.wire("max_tokens" if endpoint.base_url else "max_completion_tokens")
+        return HostedModel(name, table, wire, OpenAIClient(endpoint, "/chat/completions"))
+    if table.max_tokens and table.max_tokens < responses.WIRE.least_max_tokens:
+        raise InputError(
+            f"The Responses API needs max_tokens of {responses.WIRE.least_max_tokens} or more. "
+            f'Raise it in the table of {table.model}, or set api = "chat".'
+        )
+    return HostedModel(name, table, responses.WIRE, OpenAIClient(endpoint, "/responses"))
+
+
+def _anthropic(name: str, table: ModelTable) -> Model:
+    _refuse(table, "api")
+    endpoint = _endpoint(table, "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
+    if (price := table.price) and price.cache_write is None:
+        price = replace(price, cache_write=price.input * ANTHROPIC_CACHE_WRITE)
+        table = replace(table, price=price)
+    return HostedModel(name, table, messages.WIRE, AnthropicClient(endpoint))
+
+
+def _litellm(route: str, table: ModelTable) -> Model:
+    _refuse(table, "api")
+    _require("litellm", "litellm")
+    client = LiteLLMClient(_endpoint(table, None, None))
+    return HostedModel(route, table, chat.wire("max_tokens"), client)
+
+
+def _local(source: str, table: ModelTable) -> Model:
+    _refuse(table, "base_url", "key_env", "api", "reasoning_effort", "omit")
+    _require("local", "torch", "transformers")
+    folder = Path(source).expanduser()
+    if (folder / "config.json").is_file():
+        return LocalModel(folder.resolve(), table)
+    if folder.exists() or source.startswith(("/", ".", "~")) or source.count("/") > 1:
+        raise InputError(
+            f"{table.model}: {folder.absolute()} "
+            f"{'holds no config.json' if folder.exists() else 'does not exist'}. Name a folder "
+            "that save_pretrained wrote (local/./FOLDER, local//ABSOLUTE/FOLDER) or a Hub model "
+            "(local/OWNER/NAME)."
+        )
+    return LocalModel(source, table)
+
+
+LOADERS: dict[str, Callable[[str, ModelTable], Model]] = {
+    "openai": _openai,
+    "anthropic": _anthropic,
+    "litellm": _litellm,
+    "local": _local,
+}
+PREFIXES = ", ".join(f"{prefix}/" for prefix in LOADERS)
+
+
+def _endpoint(table: ModelTable, url_env: str | None, key_env: str | None) -> Endpoint:
+    base_url = table.base_url or (os.environ.get(url_env) if url_env else None) or None
+    if base_url and not _is_url(base_url):
+        raise InputError(
+            f"{table.model}: {'base_url' if table.base_url else url_env} is not an http:// or "
+            "https:// address. Write it as in http://localhost:8000/v1."
+        )
+    key_env = table.key_env or key_env
+    key = os.environ.get(key_env, "").strip() if key_env else None
+    if key == "":
+        hint = " (to any word, if the server checks none)" if base_url else ""
+        raise InputError(f"{table.model} needs a key. Set {key_env}{hint}.")
+    if key and not (key.isascii() and key.isprintable()):
+        raise InputError(f"{key_env} holds a character that no key has. Set it again.")
+    return Endpoint(table.model, base_url, key_env, key, table.timeout)
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+
+
+def _refuse(table: ModelTable, *settings: str) -> None:
+    for setting in settings:
+        if getattr(table, setting):
+            raise InputError(
+                f"{setting} does not apply to {table.model}. Remove it from its table."
+            )
+
+
+def _require(extra: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise InputError(
+                f"{extra}/ models need {module}, which is not installed. "
+                f"In the metaharness checkout, run: pip install '.[{extra}]'"
+            )

@@ -1,0 +1,86 @@
+"""Between a conversation and token ids, through the tokenizer's chat template."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import TemplateError
+
+from metaharness.errors import BadRequest, Refused
+from metaharness.models.hosted.chat import function
+from metaharness.types import Message, Request, Tool, ToolCall
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+# The convention of Qwen, Hermes and SmolLM3. A call that was cut short has no closing tag.
+TAGGED_CALL = re.compile(r"\s*<tool_call>(.*?)</tool_call>", re.DOTALL)
+
+
+def render(
+    tokenizer: "PreTrainedTokenizerBase", request: Request, options: Mapping[str, Any]
+) -> list[int]:
+    """The prompt's token ids. `options` are the template's own, such as `enable_thinking`."""
+    if request.tools and not _speaks_tools(tokenizer, request.tools):
+        raise Refused(
+            f"The chat template of {tokenizer.name_or_path} has no tool calls in the "
+            "<tool_call>JSON</tool_call> form. Use text actions, or another model."
+        )
+    try:
+        text = tokenizer.apply_chat_template(
+            [_message(message) for message in request.messages],
+            tools=[function(tool) for tool in request.tools] or None,
+            add_generation_prompt=True,
+            tokenize=False,
+            **options,
+        )
+    except (TemplateError, ValueError) as error:
+        raise BadRequest(f"The chat template refused these messages: {error}") from error
+    return list(tokenizer.encode(str(text), add_special_tokens=False, verbose=False))
+
+
+def parse_calls(text: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
+    """Split a reply into its text and its calls. What does not parse stays in the text."""
+    thinking, closed, said = text.rpartition("</think>")
+    if "<think>" in said:
+        return text, ()
+    calls: list[ToolCall] = []
+
+    def take(match: re.Match[str]) -> str:
+        try:
+            call = json.loads(match[1])
+            name, arguments = str(call["name"]), call.get("arguments", {})
+        except (ValueError, KeyError, TypeError):
+            return match[0]
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        calls.append(ToolCall(f"call_{turn}_{len(calls)}", name, arguments))
+        return ""
+
+    said = TAGGED_CALL.sub(take, said)
+    return thinking + closed + said, tuple(calls)
+
+
+def _speaks_tools(tokenizer: "PreTrainedTokenizerBase", tools: Sequence[Tool]) -> bool:
+    template = tokenizer.get_chat_template(tools=[function(tool) for tool in tools])
+    return "<tool_call>" in template and "<function=" not in template
+
+
+def _message(message: Message) -> dict[str, Any]:
+    entry: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.call_id:
+        entry["tool_call_id"] = message.call_id
+    if message.calls:
+        entry["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": _loaded(c)}}
+            for c in message.calls
+        ]
+    return entry
+
+
+def _loaded(call: ToolCall) -> Any:
+    try:
+        return json.loads(call.arguments)
+    except ValueError:
+        return call.arguments

@@ -1,0 +1,97 @@
+"""What a call costs: at the user's own prices, or at those that ship in `genai-prices`."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta, Struct
+
+from metaharness.types import Price, Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import MatchLogic, ModelPrice
+
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+
+SNAPSHOT = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d|latest)$")
+# litellm's name for a provider -> the price list's
+PROVIDERS = {
+    "bedrock": "aws",
+    "fireworks_ai": "fireworks",
+    "gemini": "google",
+    "moonshot": "moonshotai",
+    "together_ai": "together",
+    "vertex_ai": "google",
+    "xai": "x-ai",
+}
+
+
+class PriceTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Dollars a million tokens. Cache reads and writes cost the same as input unless set."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
+    cache_write: Dollars | None = None
+
+    def cost(self, usage: Usage) -> float:
+        fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
+        return (
+            fresh * self.input
+            + usage.cached_tokens * (self.input if self.cached is None else self.cached)
+            + usage.cache_write_tokens
+            * (self.input if self.cache_write is None else self.cache_write)
+            + usage.output_tokens * self.output
+        ) / 1e6
+
+
+@dataclass(frozen=True)
+class ListPrice:
+    """An entry of the price list, with its cache prices and long-context tiers."""
+
+    entry: "ModelPrice"
+
+    def cost(self, usage: Usage) -> float:
+        import genai_prices
+
+        counts = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            output_tokens=usage.output_tokens,
+        )
+        return float(self.entry.calc_price(counts)["total_price"])
+
+
+def list_price(provider: str, name: str, base_url: str | None = None) -> Price | None:
+    """Today's price in the bundled list. A known provider's address overrides `provider`."""
+    from datetime import UTC, datetime
+
+    from genai_prices.data import providers
+
+    sellers = [p for p in providers if base_url and re.match(p.api_pattern, base_url)]
+    sellers += [p for p in providers if p.id == PROVIDERS.get(provider, provider)]
+    model = sellers[0].find_model(name, all_providers=providers) if sellers else None
+    if model is None or not _names_exactly(model.match, name.lower()):
+        return None
+    entry = model.get_prices(datetime.now(UTC))
+    return None if entry.input_mtok is None or entry.output_mtok is None else ListPrice(entry)
+
+
+def _names_exactly(rule: "MatchLogic", name: str) -> bool:
+    """The list also matches by prefix and substring, which would give a new model an old price."""
+    from genai_prices import types
+
+    match rule:
+        case types.ClauseOr(rules) | types.ClauseAnd(rules):
+            return any(_names_exactly(inner, name) for inner in rules)
+        case types.ClauseRegex(pattern):
+            return re.fullmatch(pattern, name) is not None
+        case (
+            types.ClauseEquals(text)
+            | types.ClauseStartsWith(text)
+            | types.ClauseEndsWith(text)
+            | types.ClauseContains(text)
+        ):
+            return text.lower() in (name, SNAPSHOT.sub("", name))
+    return False

@@ -1,0 +1,55 @@
+"""The user's settings for one model: a `[models.NAME]` table of metaharness.toml."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from metaharness.models.prices import PriceTable
+from metaharness.types import Sampling
+
+# `extra` may not set these: they would void the output cap, the trace, or the secrecy of a key.
+RESERVED = frozenset(
+    {"model", "messages", "input", "system", "tools", "stream", "n", "api_key", "api_base"}
+    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens"}
+)
+# These say where a model is and what it costs, and cannot change a reply.
+DELIVERY = frozenset({"base_url", "key_env", "price", "requests_per_minute", "timeout"})
+
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+class ModelTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    model: str
+    base_url: str | None = None
+    key_env: Annotated[str, Meta(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
+    api: Literal["chat", "responses"] | None = None
+    price: PriceTable | None = None
+    requests_per_minute: Positive | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    timeout: Positive = 600.0
+    omit: tuple[Literal["temperature", "top_p", "stop", "seed"], ...] = ()
+    extra: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if taken := sorted(RESERVED & self.extra.keys()):
+            raise ValueError(f"`extra` cannot set {taken[0]!r}, which metaharness sets; remove it")
+
+    def identity(self) -> dict[str, Any]:
+        settings = msgspec.json.decode(msgspec.json.encode(self))
+        return {name: value for name, value in settings.items() if name not in DELIVERY}
+
+    def resolve(self, wanted: Sampling, default_max_tokens: int) -> Sampling:
+        """The user's settings win over a harness's, and their `max_tokens` is also a ceiling."""
+        limits = [limit for limit in (wanted.max_tokens, self.max_tokens) if limit is not None]
+        return Sampling(
+            max_tokens=max(1, min(limits, default=default_max_tokens)),
+            temperature=wanted.temperature if self.temperature is None else self.temperature,
+            top_p=wanted.top_p if self.top_p is None else self.top_p,
+            stop=tuple(stop for stop in wanted.stop if stop),
+        )
