@@ -1,0 +1,170 @@
+"""The host's side of one job: it checks each message from the child, and opens the real doors."""
+
+import asyncio
+from pathlib import PurePosixPath
+
+import msgspec
+
+from metaharness.errors import BrokenHarness, HarnessCrash, MachineError
+from metaharness.sandbox import limits, wire
+from metaharness.sandbox.link import Link
+from metaharness.sandbox.wire import Frame
+from metaharness.types import Files, Host, Job, Learn, Observation, Reply
+
+MESSAGES = msgspec.json.Decoder(wire.FromChild)
+
+
+class Doors:
+    def __init__(self, link: Link, job: Job, host: Host) -> None:
+        self._link, self._job, self._host = link, job, host
+        self._unfinished = bytearray()  # the start of the child's next line
+        self._calls: dict[int, asyncio.Task[None]] = {}
+        self._noted = 0
+        self._snapshot = Snapshot()
+        self._deadline = asyncio.timeout(None)
+        self._over = False
+        self._outcome: Files | BaseException | None = None
+
+    async def serve(self) -> Files | None:
+        self._link.send(Frame.START)
+        self._link.send(Frame.DATA, wire.line(self._job))
+        try:
+            async with self._deadline:
+                await self._listen()
+        except (MachineError, TimeoutError) as error:
+            if not self._over:  # else the worker was lost, or retired, after the job
+                raise MachineError(f"The sandbox failed: {error}") from error
+        finally:
+            if not self._over:  # cancelled: the child should not live while slow calls unwind
+                self._over = True
+                self._link.send(Frame.STOP)
+            for call in self._calls.values():
+                call.cancel()
+            await asyncio.gather(*self._calls.values(), return_exceptions=True)
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome
+
+    async def _listen(self) -> None:
+        while not self._link.ready:
+            kind, body = await self._link.receive()
+            if kind == Frame.DATA:
+                try:
+                    await self._read(body)
+                except asyncio.CancelledError:
+                    raise
+                except BaseException as error:  # a bad message, or one that `note` raised
+                    self._end(error)
+            elif kind == Frame.OUTPUT and body:
+                self._host.note("output", body.decode(errors="replace"))
+            elif kind == Frame.ENDED:
+                self._end(HarnessCrash(f"The harness {body.decode()}."))
+
+    def _end(self, outcome: Files | BaseException | None) -> None:
+        """The first outcome stands, and the child is heard no more."""
+        if not self._over:
+            self._over, self._outcome = True, outcome
+            self._link.send(Frame.STOP)
+            self._deadline.reschedule(asyncio.get_running_loop().time() + limits.GRACE)
+
+    async def _read(self, data: bytes) -> None:
+        for part in data.splitlines(keepends=True):
+            if self._over:
+                return
+            self._unfinished += part
+            if len(self._unfinished) > limits.MESSAGE:
+                raise HarnessCrash(
+                    f"The harness sent a message of more than {limits.mib(limits.MESSAGE)}."
+                )
+            if part.endswith(b"\n"):
+                line, self._unfinished = self._unfinished, bytearray()
+                self._handle(_decode(line), len(line))
+                await asyncio.sleep(0)  # a call reaches its door before the next message does
+
+    def _handle(self, message: wire.FromChild, size: int) -> None:
+        match message:
+            case wire.Complete() | wire.Act():
+                # The child keeps to the limit, but calls that it has cancelled may linger here.
+                if message.id in self._calls or len(self._calls) >= 2 * limits.CALLS:
+                    raise HarnessCrash("The harness sent too many calls, or one call twice.")
+                self._calls[message.id] = asyncio.create_task(self._answer(message))
+            case wire.Cancel() if message.id in self._calls:
+                self._calls[message.id].cancel()
+            case wire.Note():
+                self._noted += size
+                if self._noted > limits.NOTES:
+                    raise HarnessCrash(
+                        f"The harness wrote more than {limits.mib(limits.NOTES)} of notes."
+                    )
+                self._host.note(message.topic, message.text)
+            case wire.Piece():
+                self._snapshot.add(message)
+            case wire.Returned():
+                learned = message.snapshot and isinstance(self._job, Learn)
+                self._end(self._snapshot.files() if learned else None)
+            case wire.Raised():
+                self._end((BrokenHarness if message.broken else HarnessCrash)(message.message))
+
+    async def _answer(self, call: wire.Complete | wire.Act) -> None:
+        value: Reply | Observation
+        try:
+            if isinstance(call, wire.Complete):
+                value = await self._host.complete(call.request)
+            else:
+                value = await self._host.act(call.action)
+            if not self._over:
+                answer = wire.Answer(call.id, msgspec.Raw(msgspec.json.encode(value)))
+                self._link.send(Frame.DATA, wire.line(answer))
+        except BaseException as error:
+            if not self._calls[call.id].cancelling():
+                self._end(error)
+        finally:
+            del self._calls[call.id]
+
+
+def _decode(line: bytearray) -> wire.FromChild:
+    try:
+        message: wire.FromChild = MESSAGES.decode(line)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise HarnessCrash(f"The harness sent a malformed message: {error}") from None
+    return message
+
+
+class Snapshot:
+    """Gathers the pieces of a snapshot that is safe to write under a folder, and to commit."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytearray] = {}
+        self._size = 0
+
+    def add(self, piece: wire.Piece) -> None:
+        if not _is_safe(piece.path):
+            raise HarnessCrash(
+                f"The memory snapshot has the path {piece.path[:200]!r}. "
+                "Use a short relative path, such as 'notes/a.json'."
+            )
+        self._files.setdefault(piece.path, bytearray()).extend(piece.data)
+        self._size += len(piece.data)
+        if self._size > limits.SNAPSHOT or len(self._files) > limits.SNAPSHOT_FILES:
+            raise HarnessCrash(
+                f"The memory snapshot has more than {limits.mib(limits.SNAPSHOT)} "
+                f"or {limits.SNAPSHOT_FILES:,} files."
+            )
+
+    def files(self) -> Files:
+        for path in self._files:
+            for folder in map(str, PurePosixPath(path).parents):
+                if folder in self._files:
+                    raise HarnessCrash(
+                        f"The memory snapshot has the path {folder!r} as a file and as a folder."
+                    )
+        return {path: bytes(data) for path, data in self._files.items()}
+
+
+def _is_safe(path: str) -> bool:
+    return (
+        len(path.encode()) <= 255
+        and path.isprintable()
+        and "\\" not in path
+        and all(part.lower() not in ("", ".", "..", ".git") for part in path.split("/"))
+    )

@@ -1,0 +1,93 @@
+"""A pool of workers, grown on demand. Each runs one job at a time."""
+
+import asyncio
+import os
+
+from metaharness.errors import InputError, MachineError, nearest
+from metaharness.sandbox import backends
+from metaharness.sandbox.doors import Doors
+from metaharness.sandbox.link import Link
+from metaharness.types import Files, Host, Job
+
+KINDS = ("auto", "bubblewrap", "docker", "none")
+REMEDIES = {
+    "bubblewrap": "Install bubblewrap (Linux), and allow it to make user namespaces.",
+    "docker": "Start a container engine (Docker or Podman); DOCKER_HOST names its socket.",
+    "none": "",
+}
+
+
+class Sandbox:
+    """Starts nothing until it is used. Close it in the event loop that ran its jobs."""
+
+    def __init__(self, kind: str = "auto") -> None:
+        if kind not in KINDS and not (kind.startswith("docker:") and kind != "docker:"):
+            advice = nearest(kind, (*KINDS, "docker:IMAGE"))
+            raise InputError(f"Unknown sandbox {kind!r}. {advice}")
+        self._candidates = ("bubblewrap", "docker") if kind == "auto" else (kind,)
+        self._backend: str | None = None
+        self._links: set[Link] = set()
+        self._idle: list[Link] = []
+        self._checking = asyncio.Lock()
+        self._starting = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def check(self) -> str:
+        """The backend that works here, found by starting a worker. None is left running."""
+        async with self._checking:
+            self._backend = self._backend or await self._probe()
+            return self._backend
+
+    async def run(self, job: Job, host: Host) -> Files | None:
+        """`agent.run`, in the sandbox. Cancelling it ends the harness and all that it started."""
+        link = await self._take()
+        try:
+            return await Doors(link, job, host).serve()
+        finally:
+            if link.ready:
+                self._idle.append(link)
+            else:
+                await self._discard(link)
+
+    async def close(self) -> None:
+        self._idle.clear()
+        await asyncio.gather(*map(self._discard, list(self._links)))
+
+    async def _probe(self) -> str:
+        problems = []
+        for kind in self._candidates:
+            try:
+                link = await Link.start(backends.command(kind))
+            except MachineError as error:
+                problems.append(f"  {kind}: {error}\n    {REMEDIES[kind.partition(':')[0]]}")
+            else:
+                await link.close()
+                return kind
+        if self._candidates != ("none",):
+            problems.append("Or pass `--sandbox none` to let it use your files and your network.")
+        raise InputError("\n".join(["A harness's Python needs a sandbox that starts.", *problems]))
+
+    async def _take(self) -> Link:
+        backend = await self.check()
+        if link := await self._reuse():
+            return link
+        async with self._starting:  # in this queue, a worker often comes free before one is started
+            if link := await self._reuse():
+                return link
+            try:
+                link = await Link.start(backends.command(backend))
+            except MachineError as error:
+                raise MachineError(f"The sandbox did not start: {error}") from error
+            self._links.add(link)
+            return link
+
+    async def _reuse(self) -> Link | None:
+        while self._idle:
+            link = self._idle.pop()
+            if link.ready:
+                return link
+            await self._discard(link)
+        return None
+
+    async def _discard(self, link: Link) -> None:
+        await link.close()
+        self._links.discard(link)

@@ -1,0 +1,169 @@
+"""The long-lived process in a sandbox: it forks one child a job, and relays its bytes unread.
+
+A child is a copy of the worker, freed memory included. So a job's bytes never enter the worker's
+heap: they pass through mappings of their own, which go back to the kernel.
+"""
+
+import asyncio
+import gc
+import importlib
+import mmap
+import os
+import platform
+import select
+import signal
+import sys
+import tempfile
+import traceback
+from collections import deque
+from contextlib import suppress
+from typing import NoReturn
+
+from metaharness.sandbox import child, limits
+from metaharness.sandbox.cell import Cell, Namespace, ProcessGroup
+from metaharness.sandbox.wire import HEADER, Frame
+
+HOST_IN, HOST_OUT = 0, 1
+CHUNK = 1 << 16
+TICK = 0.05  # seconds between looks at a silent child
+
+
+def main(backend: str) -> NoReturn:
+    cell = _cell(backend)
+    importlib.import_module("bm25s")  # the agent's one slow import: pay once, not once a job
+    gc.freeze()
+    with suppress(EOFError, BrokenPipeError):  # the host has closed the worker, or has died
+        while True:
+            _send(Frame.READY)
+            while _receive()[0] != Frame.START:
+                pass  # it was meant for a child that had already ended
+            if not _serve(cell):
+                break
+    os._exit(0)
+
+
+def _cell(backend: str) -> Cell:
+    if backend == "none":
+        return ProcessGroup()
+    # RLIMIT_NPROC counts a user's threads in each user namespace apart since Linux 5.14. Containers
+    # share one such namespace, and have a cgroup's limit instead.
+    major, minor, *_ = platform.release().replace("-", ".").split(".")
+    recent = (int(major), int(minor)) >= (5, 14)
+    return Namespace(limit_threads=backend == "bubblewrap" and recent)
+
+
+def _serve(cell: Cell) -> bool:
+    """Run one job. True if the cell is then fit for another."""
+    scratch = cell.prepare()
+    child_in, to_child = os.pipe()
+    from_child, child_out = os.pipe()
+    with tempfile.TemporaryFile(dir=scratch, buffering=0) as output:
+        pid = os.fork()
+        if pid == 0:
+            _become_child(cell, scratch, child_in, child_out, output.fileno())
+        try:
+            cause = _relay(cell, pid, to_child, from_child)
+        except (EOFError, BrokenPipeError):
+            cell.kill(pid)
+            cell.reset()
+            raise
+        cell.kill(pid)
+        output.seek(max(0, os.fstat(output.fileno()).st_size - limits.OUTPUT))
+        _send(Frame.OUTPUT, _read(output.fileno(), limits.OUTPUT))
+    for pipe in (child_in, to_child, from_child, child_out):
+        os.close(pipe)
+    clean = cell.reset()
+    _send(Frame.ENDED, cause.encode())
+    return clean
+
+
+def _become_child(cell: Cell, scratch: str, incoming: int, outgoing: int, output: int) -> NoReturn:
+    try:
+        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
+            os.dup2(source, target)
+        os.closerange(3, incoming)
+        os.closerange(incoming + 1, outgoing)
+        os.closerange(outgoing + 1, limits.OPEN_FILES)
+        cell.enter()
+        os.chdir(scratch)
+        os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = scratch
+        asyncio.run(child.run(os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")))
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    finally:
+        os._exit(1)  # a child that did well has said so, and its status is not read
+
+
+def _relay(cell: Cell, pid: int, to_child: int, from_child: int) -> str:
+    """Pass bytes both ways until the job is over, and say what ended it.
+
+    It never waits for the child, so it always hears the host's `STOP`, or its death.
+    """
+    os.set_blocking(to_child, False)
+    backlog: deque[memoryview] = deque()
+    death = ""
+    while True:
+        readable, writable, _ = select.select(
+            [HOST_IN, from_child], [to_child] if backlog else [], [], 0 if death else TICK
+        )
+        if excess := cell.excess():
+            return excess
+        if HOST_IN in readable:
+            kind, body = _receive()
+            if kind == Frame.STOP:
+                return "was stopped"
+            backlog.append(body)
+        if writable:
+            with suppress(BlockingIOError):
+                backlog[0] = backlog[0][os.write(to_child, backlog[0]) :]
+            if not backlog[0]:
+                backlog.popleft()
+        if from_child in readable:
+            _send(Frame.DATA, _read(from_child, CHUNK))
+        elif death:
+            return death  # and its last words have been passed on
+        death = death or _reap(pid)
+
+
+def _reap(child_pid: int) -> str:
+    """Collect the dead, orphans too. If the child is one of them, say how it died."""
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == 0:
+            return ""
+        if pid == child_pid:
+            code = os.waitstatus_to_exitcode(status)
+            if code < 0:
+                return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+            return f"exited with status {code}"
+
+
+def _mapping(size: int) -> memoryview:
+    return memoryview(mmap.mmap(-1, size or 1, flags=mmap.MAP_PRIVATE))[:size]
+
+
+def _read(source: int, at_most: int) -> memoryview:
+    data = _mapping(at_most)
+    return data[: os.readv(source, [data])]
+
+
+def _read_exactly(size: int) -> memoryview:
+    data = rest = _mapping(size)
+    while rest:
+        if not (count := os.readv(HOST_IN, [rest])):
+            raise EOFError
+        rest = rest[count:]
+    return data
+
+
+def _receive() -> tuple[int, memoryview]:
+    kind, size = HEADER.unpack(_read_exactly(HEADER.size))
+    return kind, _read_exactly(size)
+
+
+def _send(kind: Frame, body: bytes | memoryview = b"") -> None:
+    header = HEADER.pack(kind, len(body))
+    sent = os.writev(HOST_OUT, [header, body]) - len(header)  # so short a header goes whole
+    while sent < len(body):
+        sent += os.write(HOST_OUT, body[sent:])
