@@ -1,0 +1,39 @@
+"""Generated games of ALFWorld's six task types, which need no download."""
+
+from itertools import cycle, islice
+from pathlib import Path
+
+import msgspec
+
+from metaharness.environments.alfworld.environment import MAX_TURNS, Engine
+from metaharness.environments.alfworld.game import TASK_TYPES
+from metaharness.environments.household.generator import generate
+from metaharness.types import Split, Task, TaskSet
+
+SIZES: dict[Split, int] = {"train": 600, "dev": 120, "test": 120}
+# The SHA-256 of every game, written here so that loading generates none. A test keeps it true.
+FINGERPRINT = "f84c262d684480a3f91a3b3459ab18c5dd10afb3c9c3bb15d35f96b22a84d2dd"
+
+
+def load(engine: str = "direct") -> TaskSet:
+    player = Engine(engine)
+    return TaskSet(
+        name="household",
+        tasks=tuple(
+            Task(f"{split}/{number:03}-{task_type}", split, task_type)
+            for split, size in SIZES.items()
+            for number, task_type in enumerate(islice(cycle(TASK_TYPES), size))
+        ),
+        open=lambda task: player.open(generate(task.group, task.id), task.id),
+        fingerprint=FINGERPRINT,
+        max_turns=MAX_TURNS,
+    )
+
+
+def write_game(task: Task, folder: Path, grammar: str = "current") -> Path:
+    """Write a task as `folder/game.tw-pddl`, in the `current` or the `legacy` grammar."""
+    content = msgspec.json.encode(generate(task.group, task.id, grammar))
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "game.tw-pddl"
+    path.write_bytes(content)
+    return path
