@@ -3,46 +3,28 @@
 Being a process of its own, it outlives a host that is killed, and removes the container then too.
 """
 
-import hashlib
-import io
 import os
 import sys
-import tarfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from metaharness.sandbox import backends, limits
+from metaharness.sandbox import backends, images, limits
 
 LABEL = "metaharness.sandbox"
 
 
-def main(image: str) -> None:
+def main(base: str) -> None:
     try:
         import docker
     except ImportError:
         sys.exit("the `docker` package is missing: install metaharness with its `docker` extra")
     try:
         client = docker.from_env()
-        _bridge(_create(client, image or _default_image(client)))
+        _bridge(_create(client, images.with_package(client, base)))
     except (docker.errors.DockerException, OSError) as error:
         sys.exit(str(error))
-
-
-def _default_image(client: Any) -> str:
-    """Built on first use, with the host's versions of Python and of the agent's libraries."""
-    pins = "".join(f', "{name}=={version(name)}"' for name in backends.LIBRARIES)
-    recipe = (
-        f"FROM python:{sys.version_info.major}.{sys.version_info.minor}-slim\n"
-        f'RUN ["python3", "-m", "pip", "install", "--no-cache-dir"{pins}]\n'
-    ).encode()
-    tag = f"metaharness-sandbox:{hashlib.sha256(recipe).hexdigest()[:12]}"
-    if not any(name.endswith(tag) for image in client.images.list() for name in image.tags):
-        client.images.build(fileobj=io.BytesIO(recipe), tag=tag, rm=True, forcerm=True)
-    return tag
 
 
 def _create(client: Any, image: str) -> Any:
@@ -67,7 +49,6 @@ def _create(client: Any, image: str) -> Any:
         environment=backends.ENVIRONMENT,
         user=f"{backends.NOBODY}:{backends.NOBODY}",
         working_dir="/",
-        volumes=[backends.INSIDE],  # the only kind of place that a read-only container can be given
         stdin_open=True,
         healthcheck={"test": ["NONE"]},
         use_config_proxy=False,  # a proxy's address can hold a password
@@ -101,7 +82,6 @@ def _bridge(container: Any) -> None:
             over.set()
 
     try:
-        container.put_archive(backends.INSIDE, _package())
         stream = container.attach_socket(params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
         container.start()
         for direction in (inward, outward):
@@ -111,21 +91,4 @@ def _bridge(container: Any) -> None:
         with suppress(APIError):  # it has stopped already
             container.kill()
         with suppress(APIError):  # the engine is removing it already
-            container.remove(force=True, v=True)
-
-
-def _package() -> bytes:
-    """The package, owned by root. A copy needs no file sharing between the host and the engine."""
-
-    def admit(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        if entry.name == f"metaharness/{backends.HIDDEN}" or Path(entry.name).name == "__pycache__":
-            return None
-        entry.uid = entry.gid = 0
-        entry.uname = entry.gname = "root"
-        entry.mode = 0o755 if entry.isdir() else 0o644
-        return entry
-
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w", dereference=True) as archive:
-        archive.add(backends.PACKAGE, "metaharness", filter=admit)
-    return data.getvalue()
+            container.remove(force=True)

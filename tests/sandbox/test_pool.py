@@ -1,6 +1,7 @@
 """Choosing a backend, and keeping workers."""
 
 import asyncio
+import io
 import os
 import shutil
 import signal
@@ -163,6 +164,13 @@ async def test_auto_falls_back_to_a_container_whose_image_it_builds_once(client,
     assert [image.id for image in client.images.list("*metaharness-sandbox*")] == built != []
 
 
+async def test_an_image_with_a_volume_is_refused(client):
+    recipe = f"FROM {podman.IMAGE}\nVOLUME /data\n".encode()
+    client.images.build(fileobj=io.BytesIO(recipe), tag="with-volume")
+    with pytest.raises(InputError, match="declares a volume"):
+        await Sandbox("docker:with-volume").check()
+
+
 async def test_a_missing_image_is_named(engine):
     with pytest.raises(InputError, match=r"(?s)docker:absent:1: .*absent"):
         await Sandbox("docker:absent:1").check()
@@ -170,13 +178,13 @@ async def test_a_missing_image_is_named(engine):
 
 @pytest.mark.parametrize("kind", ["docker"], indirect=True)
 @pytest.mark.parametrize("ending", ["closed", "its bridge killed"])
-async def test_a_container_is_removed_with_its_volume(sandbox, client, ending):
+async def test_a_container_is_removed(sandbox, client, ending):
     def left():
-        return client.api.containers(all=True, filters={"label": LABEL}) + client.volumes.list()
+        return client.api.containers(all=True, filters={"label": LABEL})
 
     before = children(os.getpid())
     await notes(sandbox, "pass")
-    assert len(left()) == 2
+    assert len(left()) == 1
     if ending == "closed":
         await sandbox.close()
     else:
