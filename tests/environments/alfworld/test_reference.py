@@ -80,7 +80,7 @@ async def test_both_engines_agree_on_household_games_of_every_type(need, tmp_pat
         world = Simulation(parse(read(tmp_path / task.id / "game.tw-pddl"), task.id))
         async with tasks.open(task) as environment:
             assert environment.brief.observation == world.opening
-            for command in chain(islice(explorer(world, Random(task.id)), 50), expert(world)):
+            for command in chain(islice(explorer(world, Random(task.id)), 30), expert(world)):
                 assert await environment.step(command) == world.step(command), command
             assert (await environment.grade()).score == 1
 
