@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
@@ -65,8 +66,6 @@ class ListPrice:
 
 def list_price(provider: str, name: str, base_url: str | None = None) -> Price | None:
     """Today's price in the bundled list. A known provider's address overrides `provider`."""
-    from datetime import UTC, datetime
-
     from genai_prices.data import providers
 
     sellers = [p for p in providers if base_url and re.match(p.api_pattern, base_url)]

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -70,7 +71,7 @@ class Endpoint:
         details = error.get("details")
         code = details.get("error_code") if isinstance(details, dict) else error.get("code")
         labels = [str(label) for label in (code, error.get("type")) if label]
-        cause = self._say(
+        cause = self.say(
             f"answered {' '.join([str(status), *dict.fromkeys(labels)])}",
             error.get("message") or error.get("detail"),
         )
@@ -110,19 +111,20 @@ class Endpoint:
         """The error for a call that got no whole answer."""
         import aiohttp
 
-        causes = _causes(error)
-        for cause in causes:
+        chain = causes(error)
+        for cause in chain:
             if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-                return Unavailable(self._say("could not be reached", cause))
-        if any(isinstance(cause, TimeoutError) for cause in causes):
+                return Unavailable(self.say("could not be reached", cause))
+        if any(isinstance(cause, TimeoutError) for cause in chain):
             what = f"sent nothing for {self.timeout:g} s, the timeout of its table"
-            return Unavailable(self._say(what), billable=True)
-        return Unavailable(self._say("cut the connection", causes[-1]), billable=True)
+            return Unavailable(self.say(what), billable=True)
+        return Unavailable(self.say("cut the connection", chain[-1]), billable=True)
 
     def malformed(self, body: object) -> Unavailable:
-        return Unavailable(self._say("sent a malformed reply", body), billable=True)
+        return Unavailable(self.say("sent a malformed reply", body), billable=True)
 
-    def _say(self, what: str, detail: object = None) -> str:
+    def say(self, what: str, detail: object = None) -> str:
+        """A sentence for the user, with no key in it."""
         place = f" at {urlsplit(self.base_url).netloc.rpartition('@')[2]}" if self.base_url else ""
         text = str(detail or "")
         # Servers echo keys. litellm picks its own from the environment, so hide all of those too.
@@ -134,7 +136,7 @@ class Endpoint:
         return f"{self.model}{place} {what}{': ' if text else ''}{text}."
 
 
-def _causes(error: BaseException) -> list[BaseException]:
+def causes(error: BaseException) -> list[BaseException]:
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
@@ -142,16 +144,11 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    readers = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    )
-    for read in readers:
-        try:
-            seconds: float = read()  # type: ignore[no-untyped-call]
-        except (KeyError, ValueError):
-            continue
-        if math.isfinite(seconds):
-            return max(seconds, 0.0)
+    """Seconds to wait, from milliseconds, seconds or a date."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(wait := float(headers[name])):
+                return max(wait / per_second, 0.0)
+    with suppress(KeyError, ValueError):
+        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0.0)
     return None

@@ -1,29 +1,95 @@
-"""One attempt through litellm, whose errors are translated back to what the provider sent."""
+"""One attempt through litellm.
+
+litellm classes errors by the words in them, so its errors are traced back to what was received.
+"""
 
 import os
+from typing import Any
 
-from metaharness.models.hosted.endpoint import Endpoint
+from metaharness.errors import BadRequest, ContextOverflow, ModelError, Refused
+from metaharness.models.hosted.endpoint import Endpoint, Unsupported, causes
 from metaharness.models.hosted.wire import Json
+
+SETTINGS = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # without these two, it fetches lists from GitHub
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",  # without this, it loads any .env file that it finds
+}
+OPTIONAL = ("seed", "temperature", "top_p", "stop")
 
 
 class LiteLLMClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+        self._litellm: Any = None
 
     async def send(self, body: Json) -> Json:
-        os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or it fetches a price list
-        os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or it loads any .env that it finds
-        import litellm
-
-        litellm.suppress_debug_info = True
-        reply = await litellm.acompletion(
-            **body,
-            api_key=self.endpoint.key,
-            api_base=self.endpoint.base_url,
-            timeout=self.endpoint.timeout,
-            max_retries=0,
-        )
-        return dict(reply.model_dump())
+        self._litellm = self._litellm or _import_litellm()
+        try:
+            reply = await self._litellm.acompletion(
+                **body,
+                api_key=self.endpoint.key,
+                api_base=self.endpoint.base_url,
+                timeout=self.endpoint.timeout,
+                max_retries=0,
+            )
+        except Exception as error:  # its errors have no base class of their own
+            raise self._failure(error, body) from None
+        return dict(reply.model_dump(warnings=False))
 
     async def close(self) -> None:
-        pass
+        """litellm shares its clients among all models, and closes them when the process exits."""
+
+    def _failure(self, error: Exception, body: Json) -> ModelError:
+        import aiohttp
+        import httpx
+        import httpx2
+
+        litellm, chain = self._litellm, causes(error)
+        for cause in reversed(chain):
+            if isinstance(cause, httpx.HTTPStatusError | httpx2.HTTPStatusError):
+                answer = cause.response
+                failure = self.endpoint.rejected(answer.status_code, _body(answer), answer.headers)
+                full = isinstance(error, litellm.ContextWindowExceededError)
+                return (
+                    ContextOverflow(str(failure))
+                    if full and type(failure) is BadRequest
+                    else failure
+                )
+        if any(isinstance(cause, aiohttp.ClientError | litellm.Timeout) for cause in chain):
+            return self.endpoint.lost(error)
+        cause_and_fix = self.endpoint.say("was refused by litellm", error) + (
+            " Check the route, its provider's key variable, and the settings in its table."
+        )
+        if isinstance(error, litellm.UnsupportedParamsError):
+            refused = [name for name in OPTIONAL if name in body and not self._takes(name, body)]
+            return Unsupported(cause_and_fix, refused[0]) if refused else Refused(cause_and_fix)
+        if isinstance(error, litellm.AuthenticationError | litellm.BadRequestError):
+            return Refused(cause_and_fix)
+        return self.endpoint.malformed(error)
+
+    def _takes(self, name: str, body: Json) -> bool:
+        model, provider, *_ = self._litellm.get_llm_provider(body["model"])
+        try:
+            self._litellm.utils.get_optional_params(
+                model=model, custom_llm_provider=provider, **{name: body[name]}
+            )
+        except self._litellm.UnsupportedParamsError:
+            return False
+        return True
+
+
+def _import_litellm() -> Any:
+    for name, value in SETTINGS.items():
+        os.environ.setdefault(name, value)
+    import litellm
+
+    litellm.suppress_debug_info = True  # or it prints advice to standard output
+    return litellm
+
+
+def _body(answer: Any) -> Any:
+    try:
+        return answer.json()
+    except ValueError:
+        return answer.text

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -19,7 +20,7 @@ from metaharness.errors import Refused
 class Checkpoint:
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
-    version: str
+    version: str  # with the commit, for a Hub model
 
     @property
     def end_tokens(self) -> set[int]:
@@ -34,7 +35,7 @@ class Checkpoint:
 
 def load_checkpoint(source: str | Path, name: str) -> Checkpoint:
     """Load on the GPU if there is one. A CPU gets fp32: half precision is slower on most."""
-    logging.disable_progress_bar()
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     gpu = torch.cuda.is_available()
     try:
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
@@ -50,5 +51,6 @@ def load_checkpoint(source: str | Path, name: str) -> Checkpoint:
         ) from error
     if not tokenizer.chat_template:
         raise Refused(f"{name} has no chat template. Use an instruction-tuned model.")
-    commit = getattr(model.config, "_commit_hash", None)
-    return Checkpoint(model, tokenizer, f"{name}@{commit}" if commit else name)
+    cached = isinstance(source, str) and try_to_load_from_cache(source, "config.json")
+    version = f"{source}@{Path(cached).parent.name}" if isinstance(cached, str) else name
+    return Checkpoint(model, tokenizer, version)

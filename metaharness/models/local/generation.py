@@ -13,11 +13,14 @@ import torch
 from torch.nn.functional import pad
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers.modeling_outputs import CausalLMOutputWithPast
 
 # For each layer, keys and values of shape (rows, heads, tokens, head size).
 Layers = list[tuple[torch.Tensor, torch.Tensor]]
 
 PREFIX_BYTES = 2**30
+# transformers is renaming this argument and output.
+CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 
 
 @dataclass(eq=False)
@@ -135,11 +138,11 @@ class Decoder:
     ) -> tuple[torch.Tensor, Any]:
         output = self._model(
             **{name: t.to(self._model.device) for name, t in {"input_ids": ids, **inputs}.items()},
-            past_key_values=cache,
+            **{CACHE: cache},
             use_cache=True,
             logits_to_keep=1,
         )
-        return output.logits[:, -1], output.past_key_values
+        return output.logits[:, -1], output[CACHE]
 
     def _extend(self, generation: Generation, logits: torch.Tensor) -> None:
         tokens = generation.tokens

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -56,6 +57,9 @@ class LocalModel:
         await asyncio.to_thread(self._worker.close)
 
     def _load(self) -> "Engine":
+        # torch's threads spin while they wait for each other. When another process has one of the
+        # cores, that makes generation several times slower. It is read once, as torch loads.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         from metaharness.models.local.checkpoint import load_checkpoint
         from metaharness.models.local.engine import Engine
 
