@@ -1,0 +1,9 @@
+"""Evaluate agent harnesses, and search for better ones from their raw traces.
+
+The public API is these types, for environments and hooks, and the functions of `metaharness.api`.
+Every other module is private.
+"""
+
+from metaharness.types import Brief, Grade, Message, Observation, Tasks
+
+__all__ = ["Brief", "Grade", "Message", "Observation", "Tasks"]

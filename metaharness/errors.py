@@ -60,6 +60,10 @@ class BudgetSpent(Exception):
     """The next call could pass one of the run's caps."""
 
 
+class ProposerPaused(Exception):
+    """The search waits for a person to write a candidate."""
+
+
 class EpisodeOver(BaseException):
     """Unwinds an agent when its episode ends. A hook's `except Exception` does not catch it."""
 
@@ -69,4 +73,6 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     names = sorted(valid)
     if close := get_close_matches(name, names, n=1):
         return f"Did you mean {close[0]!r}?"
-    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
+    if not names:
+        return "There is none to choose from."
+    return f"Choose from: {', '.join(names[:30])}{', and more' * (len(names) > 30)}."

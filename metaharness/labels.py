@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def fold(label: str) -> str:
-    """A label without its letter case, spacing, a closing full stop and the quotes or emphasis around it."""
+    """A label without its letter case, spacing, closing full stop, quotes or emphasis."""
     text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     return text.lstrip("\"'`* ").rstrip("\"'`*.。 ") or text
 

@@ -3,9 +3,9 @@
 Every struct here is frozen and serialisable, so it can be written to a trace or sent to a sandbox.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -78,7 +78,7 @@ class Reply(Record, frozen=True):
     finish: Literal["stop", "length", "refusal"] = "stop"
     usage: Usage = Usage()
     version: str = ""  # the model that answered, as its server names it
-    adapted: dict[str, str] = {}  # noqa: RUF012  # parameter -> what was sent in its place
+    adapted: dict[str, str] = {}  # parameter -> what was sent in its place
     native: Any = None  # the provider's own blocks, such as signed thinking; plain JSON
     prompt_ids: tuple[int, ...] = ()
     token_ids: tuple[int, ...] = ()
@@ -171,6 +171,19 @@ class TaskSet:
     notes: tuple[str, ...] = ()  # what the user should know of how the tasks were read
 
 
+@dataclass(frozen=True)
+class Tasks:
+    """What a `python:` factory returns. A task is any JSON value; `environment(task)` plays it."""
+
+    environment: Callable[[Any], Any]
+    _: KW_ONLY
+    train: Iterable[Any] = ()
+    dev: Iterable[Any] = ()
+    test: Iterable[Any] = ()
+    unsplit: Iterable[Any] = ()
+    max_turns: int = 30
+
+
 # Agents
 
 Files = dict[str, bytes]  # a harness or a memory snapshot, by relative POSIX path
@@ -227,3 +240,64 @@ Job = Play | Learn
 
 # Runs a job, in this process or in a sandbox. A `Learn` job gives the next snapshot.
 Runner = Callable[[Job, Host], Awaitable[Files | None]]
+
+
+# Episodes
+
+
+class Limits(Record, frozen=True):
+    turns: int
+    calls_per_turn: int
+    seconds: float  # waits for a model do not count
+    tokens: int | None = None
+    usd: float | None = None
+    free_meta: bool = False  # meta-actions do not count against `turns`
+
+
+class Spec(Record, frozen=True):
+    """All that an episode is a function of."""
+
+    harness: str  # git tree hashes
+    memory: str
+    task: Task
+    repeat: int
+    seed: int
+    models: dict[str, dict[str, Any]]  # role -> identity
+    limits: Limits
+
+
+Stop = Literal[
+    # The environment grades the episode as it stands.
+    "done",
+    "finished",
+    "stopped",
+    "turn_limit",
+    "call_limit",
+    "token_limit",
+    "cost_limit",
+    # The harness's failures, which score zero.
+    "time_limit",
+    "context_overflow",
+    "bad_request",
+    "reasoning_only",
+    "crashed",
+    "broken",
+    # The provider's or the machine's failure, which has no score.
+    "errored",
+]
+Owner = Literal["harness", "provider", "machine"]
+
+
+class Outcome(Record, frozen=True):
+    stop: Stop
+    score: float | None
+    owner: Owner | None = None  # of the failure, if there was one
+    detail: str = ""
+    turns: int = 0
+    meta_actions: int = 0
+    calls: int = 0
+    usage: Usage = Usage()
+    usd: float | None = None  # reused replies count in full
+    feedback: str = ""
+    label: str | None = None
+    memory: str | None = None  # the snapshot that a `Learn` job made

@@ -43,7 +43,7 @@ def from_text(
         text = tagged[1].strip()
     elif not (format == "plain" or (wants_answer and _is_answer(text, admissible))):
         raise BadCall("Your reply was cut off." if reply.finish == "length" else "")
-    elif wants_answer and text:
+    elif wants_answer:
         return Intent(text)
     if not text:
         raise BadCall("")
@@ -71,4 +71,4 @@ def _intent(tool: HarnessTool, arguments: dict[str, str]) -> Intent:
 
 
 def _is_answer(text: str, labels: Sequence[str]) -> bool:
-    return not labels or fold(text) in map(fold, labels)
+    return fold(text) in map(fold, labels) if labels else bool(text)

@@ -7,7 +7,8 @@ from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.exceptions import SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from metaharness.errors import BrokenHarness, nearest
 
@@ -38,7 +39,7 @@ class _Environment(ImmutableSandboxedEnvironment):
                 raise SecurityError("the repeated value is too large")
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if time.thread_time() > self.deadline:
             raise SecurityError(f"rendering took more than {MAX_SECONDS} seconds")
         return super().call(context, function, *args, **kwargs)

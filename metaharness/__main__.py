@@ -1,0 +1,3 @@
+from metaharness.cli import main
+
+main()

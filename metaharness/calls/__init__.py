@@ -1,0 +1,1 @@
+"""All that stands between an episode and a model: recorded replies, the budget and retries."""

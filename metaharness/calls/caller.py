@@ -1,0 +1,58 @@
+"""One episode's calls. A reply is recorded when it arrives, and never paid for again."""
+
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from metaharness.calls.gateway import Gateway, worst_case
+from metaharness.errors import BrokenHarness, nearest
+from metaharness.storage import Log, digest
+from metaharness.types import Record, Reply, Request
+
+
+class Recorded(Record, frozen=True):
+    key: str
+    reply: Reply
+    usd: float | None
+
+
+class Caller:
+    """`path` holds the replies of one task and repeat, whichever harness asked for them."""
+
+    def __init__(self, gateway: Gateway, roles: Collection[str], path: Path, seed: int) -> None:
+        self._gateway, self._roles, self._seed = gateway, roles, seed
+        self._log = Log(path)
+        self._recorded = {record.key: record for record in self._log.read(Recorded)}
+        self._asked: Counter[str] = Counter()
+
+    def resolve(self, request: Request) -> Request:
+        """The request as it will be sent."""
+        if request.role not in self._roles:
+            raise BrokenHarness(
+                f"No model has the role {request.role!r}; the user binds one with "
+                f"--role {request.role}=MODEL. {nearest(request.role, self._roles)}"
+            )
+        sampling = request.sampling
+        if not request.messages or (sampling.max_tokens is not None and sampling.max_tokens < 1):
+            raise BrokenHarness("A request needs a message, and max_tokens of 1 or more.")
+        return replace(request, sampling=self._gateway.models[request.role].resolve(sampling))
+
+    def worst_case(self, request: Request) -> tuple[int, float | None]:
+        return worst_case(self._gateway.models[request.role], request)
+
+    async def complete(self, request: Request) -> tuple[Recorded, bool]:
+        """The reply to a resolved request, and whether it had been paid for already."""
+        asked = digest(self._seed, dict(self._gateway.models[request.role].identity), request)
+        self._asked[asked] += 1
+        key = digest(asked, self._asked[asked])[:32]
+        if key in self._recorded:
+            return self._recorded[key], True
+
+        def keep(reply: Reply, usd: float | None) -> None:
+            self._recorded[key] = Recorded(key, reply, usd)
+            self._log.append(self._recorded[key])
+
+        await self._gateway.send(request, int(key[:7], 16), keep)
+        return self._recorded[key], False

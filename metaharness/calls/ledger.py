@@ -1,0 +1,130 @@
+"""A run's spend. A call's worst case is on disk before the call is sent."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from metaharness.errors import BudgetSpent
+from metaharness.storage import Log
+from metaharness.types import Record, Usage
+
+log = logging.getLogger("metaharness")
+
+
+@dataclass(frozen=True)
+class Amount:
+    usd: float = 0
+    tokens: float = 0
+    calls: float = 0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.usd + other.usd, self.tokens + other.tokens, self.calls + other.calls)
+
+    def __mul__(self, factor: float) -> "Amount":
+        return Amount(self.usd * factor, self.tokens * factor, self.calls * factor)
+
+    def over(self, cap: "Amount") -> str | None:
+        """The first cap that this amount passes, as the option that sets it."""
+        units = ("usd", "tokens", "calls")
+        return next((f"--budget-{u}" for u in units if getattr(self, u) > getattr(cap, u)), None)
+
+
+UNLIMITED = Amount(float("inf"), float("inf"), float("inf"))
+
+
+class Reserved(Record, frozen=True, tag="reserved"):
+    id: int
+    role: str
+    usd: float | None
+    tokens: int
+
+
+class Settled(Record, frozen=True, tag="settled"):
+    id: int
+    usd: float | None
+    usage: Usage
+    version: str
+
+
+class Released(Record, frozen=True, tag="released"):
+    """The provider turned the call away, so it cost nothing."""
+
+    id: int
+
+
+Entry = Reserved | Settled | Released
+
+
+class Ledger:
+    def __init__(self, path: Path, cap: Amount = UNLIMITED) -> None:
+        self.cap = cap
+        self.held = Amount()  # kept back for later, such as a search's verdict
+        self.usage = Usage()
+        self.priced = True
+        self._settled = Amount()
+        self._open: dict[int, Reserved] = {}  # in flight, or lost and so charged for good
+        self._open_total = Amount()
+        self._in_flight = 0
+        self._next_id = 0
+        self._versions: dict[str, set[str]] = {}
+        self._changed = asyncio.Event()
+        self._log = Log(path)
+        for entry in self._log.read(Entry):
+            self._apply(entry)
+
+    @property
+    def spent(self) -> Amount:
+        """What the caps see: replies at their price, and every other call at its worst case."""
+        return self._settled + self._open_total
+
+    @property
+    def confirmed(self) -> Amount:
+        return self._settled
+
+    async def reserve(self, role: str, usd: float | None, tokens: int) -> int:
+        """Wait for room under the caps. Calls in flight make some, as they settle for less."""
+        worst = Amount(usd or 0, tokens, 1)
+        while option := (self.spent + self.held + worst).over(self.cap):
+            if not self._in_flight:
+                raise BudgetSpent(f"The next call could pass {option}. Raise it to go on.")
+            self._changed.clear()
+            await self._changed.wait()
+        entry = Reserved(self._next_id, role, usd, tokens)
+        self._record(entry)
+        self._in_flight += 1
+        return entry.id
+
+    def close(self, entry: Settled | Released | None) -> None:
+        """End a call. With no entry its fate is unknown, and it stays charged."""
+        self._in_flight -= 1
+        self._changed.set()
+        if entry:
+            self._record(entry)
+
+    def _record(self, entry: Entry) -> None:
+        self._log.append(entry)
+        self._apply(entry)
+
+    def _apply(self, entry: Entry) -> None:
+        if isinstance(entry, Reserved):
+            self._open[entry.id] = entry
+            self._open_total += Amount(entry.usd or 0, entry.tokens, 1)
+            self._next_id = entry.id + 1
+            self.priced &= entry.usd is not None
+            return
+        reserved = self._open.pop(entry.id)
+        self._open_total += Amount(reserved.usd or 0, reserved.tokens, 1) * -1
+        if not self._open:
+            self._open_total = Amount()  # leaves no rounding behind
+        if isinstance(entry, Settled):
+            self._settled += Amount(entry.usd or 0, entry.usage.tokens, 1)
+            self.usage += entry.usage
+            self._watch_version(reserved.role, entry.version)
+
+    def _watch_version(self, role: str, version: str) -> None:
+        seen = self._versions.setdefault(role, set())
+        if version and seen and version not in seen:
+            earlier = ", ".join(sorted(seen))
+            log.warning(f"The {role} model changed in this run, from {earlier} to {version}.")
+        seen.update([version] if version else [])

@@ -1,0 +1,47 @@
+"""The command line: a thin layer over `metaharness.api`.
+
+Each command imports what it needs when it runs, so that `--help` stays quick.
+"""
+
+import logging
+import os
+import sys
+
+import typer
+
+from metaharness.cli import read, run, start
+from metaharness.errors import InputError, MachineError
+
+app = typer.Typer(
+    help="Evaluate agent harnesses, and search for better ones from their raw traces.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (start.app, run.app, read.app):
+    app.add_typer(commands)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(f"{'Warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
+
+
+def _say(text: str) -> None:
+    from metaharness.cli.output import plain
+
+    print(plain(text), file=sys.stderr)
+
+
+def main() -> None:
+    os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # so that `doctor` can say git is missing
+    log = logging.getLogger("metaharness")
+    log.addHandler(_Messages())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="metaharness")
+    except (InputError, MachineError, OSError) as error:
+        _say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

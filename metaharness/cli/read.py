@@ -1,0 +1,94 @@
+"""The commands that read results: `log`, `show`, `diff`, `compare` and `promote`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metaharness.cli.parameters import Json
+
+app = typer.Typer()
+
+NAMES = "SEARCH/N, a search (its best candidate) or an evaluation's folder."
+Name = Annotated[str, typer.Argument(help=NAMES)]
+Task = Annotated[str | None, typer.Option(help="Read the episode of this task.")]
+
+
+@app.command()
+def log(
+    search: Annotated[str | None, typer.Argument(help="A search's name or folder.")] = None,
+    json: Json = False,
+) -> None:
+    """List a search's candidates, with its verdict."""
+    from metaharness import api
+    from metaharness.cli import output, views
+
+    (output.print_json if json else views.log)(api.log(search))
+
+
+@app.command()
+def show(
+    name: Annotated[str, typer.Argument(help=f"A trace file, {NAMES}")],
+    task: Task = None,
+    prompts: Annotated[bool, typer.Option("--prompts", help="Add a trace's prompts.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a candidate, an evaluation or a trace."""
+    from metaharness import api
+    from metaharness.cli import output, views
+    from metaharness.report.reading import trace_of
+    from metaharness.traces.transcript import transcript
+
+    if task or name.endswith(".jsonl"):
+        trace = api.read_trace(trace_of(name, task) if task else name)
+        output.print_json(trace) if json else output.say(transcript(trace, prompts))
+    else:
+        (output.print_json if json else views.shown)(api.show(name))
+
+
+@app.command()
+def diff(
+    first: Name,
+    second: Annotated[
+        str | None, typer.Argument(help="Without it: FIRST's parent, or baseline.")
+    ] = None,
+    task: Task = None,
+    json: Json = False,
+) -> None:
+    """Show a change of text with its change of score and cost."""
+    from metaharness import api
+    from metaharness.cli import output, views
+    from metaharness.report.reading import trace_of
+    from metaharness.traces.transcript import parting
+
+    found = api.diff(first, second)
+    if task:
+        names = found.before.name, found.after.name
+        a, b = (api.read_trace(trace_of(name, task)) for name in names)
+        output.print_json([a, b]) if json else output.say(parting(a, b, names))
+    else:
+        (output.print_json if json else views.diff)(found)
+
+
+@app.command()
+def compare(names: Annotated[list[str], typer.Argument(help=NAMES)], json: Json = False) -> None:
+    """Set evaluations or candidates side by side."""
+    from metaharness import api
+    from metaharness.cli import output, views
+
+    (output.print_json if json else views.rows)(api.compare(names))
+
+
+@app.command()
+def promote(
+    name: Name,
+    to: Annotated[Path, typer.Option(help="The folder that gets the harness and its memory.")],
+    force: Annotated[bool, typer.Option("--force", help="Overwrite uncommitted edits.")] = False,
+    json: Json = False,
+) -> None:
+    """Copy a candidate and its memory into a folder."""
+    from metaharness import api
+    from metaharness.cli import output
+
+    done = api.promote(name, to, force=force)
+    output.print_json(done) if json else output.say(f"{done.folder} now holds {done.name}.")

@@ -1,0 +1,115 @@
+"""The commands for getting started: `demo`, `init`, `doctor`, `fetch` and `play`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metaharness.cli.parameters import Json, Tasks
+from metaharness.cli.run import exit_for, running
+from metaharness.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    proposer: Annotated[str, typer.Option(help="Put a model in the proposer's seat.")] = "knobs",
+    out: Annotated[Path | None, typer.Option(help="The demo's folder.")] = None,
+    json: Json = False,
+) -> None:
+    """Run a real search with a small local model and no key."""
+    from metaharness import api
+    from metaharness.cli import output, views
+    from metaharness.report.reading import graph
+
+    with running():
+        result = api.demo(proposer, out=out)
+    if json:
+        output.print_json(result)
+    else:
+        output.say(f"\nThe history in git\n{graph(result)}\n")
+        if result.best.number:
+            output.say("The winning diff")
+            output.print_patch(api.diff(result.run_dir).patch + "\n")
+        views.log(api.log(result.run_dir))
+        views.next_steps(result)
+        if proposer == "knobs":
+            output.say("  metaharness demo --proposer MODEL   # a model in place of `knobs`")
+    exit_for(result.stop_reason)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="A new folder for the harness.")] = Path("harness"),
+    start: Annotated[str, typer.Option("--from", help="The harness to copy.")] = "react",
+    json: Json = False,
+) -> None:
+    """Write an editable harness, and a metaharness.toml."""
+    from metaharness import api
+    from metaharness.cli import output
+
+    made = api.init(folder, start)
+    if json:
+        output.print_json({"made": made})
+    else:
+        output.say(f"Wrote {' and '.join(map(str, made))}.")
+        output.say(f"Next: metaharness eval {folder} --tasks TASKS --model MODEL --limit 5")
+
+
+@app.command()
+def doctor(json: Json = False) -> None:
+    """Check what this machine can run."""
+    from metaharness import api
+    from metaharness.cli import output
+
+    checks = api.doctor()
+    rows = ((check.name, "yes" if check.ok else "no", check.detail) for check in checks)
+    output.print_json({"checks": checks}) if json else output.print_table(["", "ready", ""], rows)
+
+
+@app.command()
+def fetch(
+    what: Annotated[str, typer.Argument(help="alfworld")],
+    to: Annotated[Path | None, typer.Option(help="By default, ALFWORLD_DATA or the cache.")] = None,
+    url: Annotated[str | None, typer.Option(help="A mirror of the official archive.")] = None,
+    json: Json = False,
+) -> None:
+    """Download the official ALFWorld games."""
+    from metaharness import api
+    from metaharness.cli import output
+
+    if what != "alfworld":
+        raise InputError(f"There is no {what!r} to fetch. Choose from: alfworld.")
+    folder = api.fetch(to, url) if url else api.fetch(to)
+    output.print_json({"folder": folder}) if json else output.say(f"The games are in {folder}.")
+
+
+@app.command()
+def play(
+    tasks: Tasks,
+    task: Annotated[str | None, typer.Option(help="A task's id. By default, a seeded one.")] = None,
+    split: Annotated[str | None, typer.Option(help="The split to draw from (train).")] = None,
+    seed: Annotated[int, typer.Option(help="Draws another task.")] = 0,
+    engine: Annotated[str, typer.Option(help="ALFWorld's engine: direct or reference.")] = "direct",
+    json: Json = False,
+) -> None:
+    """Play a task yourself, one action a line."""
+    from metaharness import api
+    from metaharness.cli import output
+
+    actions = (line.rstrip("\r\n") for line in sys.stdin)
+    turns = api.play(tasks, actions, task=task, split=split, seed=seed, engine=engine)
+    while True:
+        with running():
+            turn = next(turns, None)
+        if turn is None:
+            return
+        if json:
+            output.print_json(turn)
+        elif turn.done:
+            output.say(f"{turn.observation}\n{'Won' if turn.won else 'Not won'}.".strip(), "bold")
+        else:
+            output.say(turn.observation)
+            output.say("; ".join(turn.admissible), "dim")

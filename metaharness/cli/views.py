@@ -1,0 +1,195 @@
+"""Results as people read them."""
+
+import math
+import shlex
+from collections.abc import Sequence
+
+from metaharness.cli.output import print_patch, print_table, say
+from metaharness.evaluation.evaluate import EvalResult
+from metaharness.evaluation.measurement import Measurement, Score
+from metaharness.evaluation.rehearsal import Estimate
+from metaharness.evaluation.statistics import Gain
+from metaharness.evaluation.stopping import Spend
+from metaharness.report.reading import Diff, Log, Row, Shown
+from metaharness.search.records import Candidate, SearchResult
+
+MOST_FLIPS = 30
+
+
+def evaluation(result: EvalResult) -> None:
+    measurement(result.split, result.measurement)
+    if result.online:
+        say("This is an online score: the harness learned from these tasks as they came.")
+    if result.split == "all":
+        say("These tasks came with no splits, so this is not a held-out score.")
+    if result.split == "test" or result.measurement.subsets.keys() - {"valid_train"}:
+        say(f"Looks at this test split so far: {result.test_looks}.")
+    _spend(result)
+    _ending(result)
+    say(f"Traces: {result.run_dir}/episodes")
+
+
+def measurement(split: str, found: Measurement) -> None:
+    say(f"{split}: {_score(found.score)} on {found.scored} of {found.planned} episodes", "bold")
+    if found.errored:
+        say(f"{found.errored} errored, and have no score.", "yellow")
+    if not found.complete and found.scored:
+        say("This score is partial: the missing episodes may differ from the rest.", "yellow")
+    parts = found.subsets if len(found.subsets) > 1 else {}
+    parts = parts | (found.groups if 1 < len(found.groups) <= 8 else {})
+    if parts:
+        print_table(["part", "score", "tasks"], ((n, _score(s), s.tasks) for n, s in parts.items()))
+    if cost := found.episode:
+        say(
+            f"An episode: {cost.turns:.1f} turns, {cost.meta_actions:.1f} meta-actions, "
+            f"{cost.calls:.1f} calls, {cost.tokens:,.0f} tokens, {_dollars(cost.usd)}"
+        )
+    if found.stops:
+        say("Stops: " + ", ".join(f"{stop} {count}" for stop, count in found.stops.items()))
+    for stop, detail in found.failures.items():
+        say(f"First {stop}: {detail}", "yellow")
+
+
+def log(found: Log) -> None:
+    def cells(each: Candidate) -> Sequence[object]:
+        dev, test = each.dev, each.test
+        return (
+            each.number,
+            "" if each.parent is None else each.parent,
+            each.commit[:7],
+            _score(dev.score) if dev and dev.complete else each.status,
+            _score(test.score) if test and test.complete else "",
+            f"{dev.episode.tokens:,.0f}" if dev and dev.episode else "",
+            each.title,
+        )
+
+    columns = ["n", "parent", "commit", "dev", "test", "tokens", "change"]
+    print_table(columns, map(cells, found.candidates))
+    say()
+    if found.result:
+        _verdict(found.result)
+
+
+def next_steps(result: SearchResult) -> None:
+    run = shlex.quote(result.run_dir)
+    git = "git" if result.repository == "." else f"git -C {shlex.quote(result.repository)}"
+    say("\nNext:", "bold")
+    say(f"  {git} log --graph --oneline --decorate --tags=mh/{result.name}")
+    say(f"  metaharness show {run}")
+    if result.best.number:
+        say(f"  metaharness diff {run}")
+        say(f"  metaharness promote {run} --to my-harness")
+
+
+def shown(found: Shown) -> None:
+    say(found.name, "bold")
+    if candidate := found.candidate:
+        parent = "" if candidate.parent is None else f", from candidate {candidate.parent}"
+        say(f"Commit {candidate.commit}, by {candidate.proposer}{parent}\n\n{candidate.hypothesis}")
+    splits = ("train", "dev", "test")
+    own = {s: getattr(candidate, s) for s in splits} if candidate else {"score": found.measurement}
+    for split, each in own.items():
+        if each:
+            say()
+            measurement(split, each)
+    say(f"\nFiles: {', '.join(found.files)}\nMemory: {', '.join(found.memory_files) or 'none'}\n")
+    print_patch(found.patch)
+
+
+def diff(found: Diff) -> None:
+    print_patch(found.patch or "The harness files are the same.")
+    say()
+    rows([found.before, found.after])
+    better = sum(flip.after > flip.before for flip in found.flipped)
+    say(f"\nTasks that flipped: {better} better, {len(found.flipped) - better} worse")
+    listed = sorted(found.flipped, key=lambda flip: flip.after - flip.before)[:MOST_FLIPS]
+    for flip in listed:
+        say(f"  {flip.before:g} -> {flip.after:g}  {flip.task}")
+    if len(found.flipped) > MOST_FLIPS:
+        say("  and more: --json lists them all")
+    if listed:
+        words = [
+            "metaharness",
+            "diff",
+            found.before.name,
+            found.after.name,
+            "--task",
+            listed[0].task,
+        ]
+        say(f"Where two episodes part: {shlex.join(words)}")
+
+
+def rows(found: Sequence[Row]) -> None:
+    def cells(row: Row) -> Sequence[object]:
+        cost = row.episode
+        usual = (f"{cost.turns:.1f}", f"{cost.tokens:,.0f}", _dollars(cost.usd)) if cost else ()
+        score = _score(row.score) + ("" if row.complete else ", partial")
+        return row.name, score, _gain(row.gain) if row.gain else "", *usual
+
+    print_table(["", "score", "paired gain", "turns", "tokens", "cost"], map(cells, found))
+    say("Intervals are 95%; costs are for one episode. A gain on dev is provisional.", "dim")
+
+
+def estimate(found: Estimate) -> None:
+    say(
+        f"{found.episodes:,} episodes: about {found.model_calls:,} calls, {found.tokens:,} tokens, "
+        + _dollars(found.cost_usd)
+    )
+    say(found.assumptions, "dim")
+
+
+def _verdict(result: SearchResult) -> None:
+    best, gain = result.best, (result.gain, result.gain_ci_low, result.gain_ci_high)
+    if None not in gain:
+        say(f"Verdict: {result.verdict}", "bold")
+        say(
+            f"On test, candidate {best.number} scores {best.test_score:.1%} and the baseline "
+            f"{result.baseline.test_score:.1%}: a gain of {_points(*gain)} points."
+        )
+        say(f"Intervals are 95%. Looks at this test split so far: {result.test_looks}.")
+    elif best.number:
+        say(
+            f"No verdict yet: candidate {best.number} leads on dev, and test is unfinished.", "bold"
+        )
+    else:
+        say("Verdict: inconclusive. No candidate leads the baseline, so test is unused.", "bold")
+    _spend(result)
+    _ending(result)
+
+
+def _spend(spend: Spend) -> None:
+    say(
+        f"Spent: {spend.model_calls:,} calls, {spend.input_tokens:,} tokens in "
+        f"({spend.cached_tokens:,} cached), {spend.output_tokens:,} out, {_dollars(spend.cost_usd)}"
+    )
+    if spend.lost_calls:
+        charge = f" The total counts them at their worst, {_dollars(spend.lost_usd)}."
+        say(f"{spend.lost_calls} more calls were never answered.{charge if spend.lost_usd else ''}")
+
+
+def _ending(result: EvalResult | SearchResult) -> None:
+    if result.stop_reason == "exhausted":
+        say(result.stop_detail)
+    elif result.stop_reason != "complete":
+        say(f"Stopped ({result.stop_reason}): {result.stop_detail}", "yellow")
+        say("Run the same command again to go on.")
+
+
+def _score(score: Score | None) -> str:
+    return (
+        f"{score.mean:.1%} [{score.low * 100:.0f}, {score.high * 100:.0f}]" if score else "no score"
+    )
+
+
+def _gain(gain: Gain) -> str:
+    return f"{_points(gain.mean, gain.low, gain.high)}, {gain.tasks} tasks"
+
+
+def _points(*values: float | None) -> str:
+    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * (value or 0) for value in values))
+
+
+def _dollars(usd: float | None) -> str:
+    if usd is None:
+        return "price unknown"
+    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.{2 - math.floor(math.log10(usd))}f}"

@@ -1,0 +1,52 @@
+"""`metaharness.toml` in the working folder: defaults for options, and `[models.NAME]` tables."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from metaharness import toml
+from metaharness.models import ModelTable
+from metaharness.options import Options
+
+FILE = "metaharness.toml"
+
+_TYPES: dict[Any, Any] = {Path | None: str, Sequence[str]: list[str]}
+_SHARED = {"tasks": str, "model": str} | {
+    f.name: _TYPES.get(f.type, f.type) for f in fields(Options)
+}
+del _SHARED["out"]  # two runs cannot share a folder
+
+
+def _table(name: str, keys: dict[str, Any]) -> Any:
+    optional = [(key, kind | None, None) for key, kind in keys.items()]
+    return msgspec.defstruct(name, optional, bases=(toml.Table,), omit_defaults=True)
+
+
+_Config = _table(
+    "Config",
+    _SHARED
+    | {
+        "eval": _table("Eval", _SHARED | {"split": str, "online": bool}),
+        "search": _table("Search", _SHARED | {"proposer": str, "iterations": int}),
+        "models": dict[str, ModelTable],
+    },
+)
+
+
+def _read() -> Any:
+    path = Path(FILE)
+    return toml.decode(path.read_bytes() if path.is_file() else b"", _Config, FILE)
+
+
+def model_tables() -> dict[str, ModelTable]:
+    return _read().models or {}
+
+
+def defaults(command: str) -> dict[str, Any]:
+    """The file's top-level options, under those of its `[eval]` or `[search]` table."""
+    document = msgspec.to_builtins(_read())
+    shared = {key: value for key, value in document.items() if key in _SHARED}
+    return {**shared, **document.get(command, {})}

@@ -1,0 +1,216 @@
+"""The episode: the trusted side of an agent's two doors.
+
+It counts turns, tokens, time and dollars, writes the trace, and lets only the environment score.
+"""
+
+import asyncio
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from metaharness import errors
+from metaharness.calls.caller import Caller
+from metaharness.errors import EpisodeOver, MachineError
+from metaharness.labels import is_finish
+from metaharness.traces.events import Acted, Answered, End, Noted, Observed, Start
+from metaharness.traces.writer import TraceWriter
+from metaharness.types import (
+    Action,
+    Environment,
+    Files,
+    Job,
+    Limits,
+    Observation,
+    Outcome,
+    Owner,
+    Play,
+    Reply,
+    Request,
+    Runner,
+    Spec,
+    Stop,
+)
+
+# Any other exception, such as a spent budget, stops the run and leaves the episode unfinished.
+FAILURES: dict[type[Exception], tuple[Stop, Owner]] = {
+    errors.BrokenHarness: ("broken", "harness"),
+    errors.HarnessCrash: ("crashed", "harness"),
+    errors.ContextOverflow: ("context_overflow", "harness"),
+    errors.BadRequest: ("bad_request", "harness"),
+    errors.Unavailable: ("errored", "provider"),
+    errors.MachineError: ("errored", "machine"),
+}
+FREE_META_FACTOR = 4  # free meta-actions still end, at this many times the turn limit
+
+
+async def run_episode(
+    spec: Spec,
+    harness: Files,
+    memory: Files,
+    environment: Environment,
+    runner: Runner,
+    caller: Caller,
+    trace: TraceWriter,
+) -> Outcome:
+    limits = spec.limits
+    trace.write(Start(spec, environment.brief))
+    job = Play(harness, memory, spec.seed, environment.brief, limits.turns, limits.free_meta)
+    outcome, _ = await Doors(limits, caller, trace, environment).serve(runner, job)
+    if outcome.stop != "errored":
+        try:
+            grade = await environment.grade()
+            score = 0.0 if outcome.owner == "harness" else grade.score
+            outcome = replace(outcome, score=score, feedback=grade.feedback, label=grade.label)
+        except MachineError as error:
+            outcome = replace(outcome, stop="errored", owner="machine", detail=str(error))
+    trace.write(End(outcome))
+    return outcome
+
+
+class Doors:
+    """The `Host` of one job. Once it has ended, both doors stay shut, whatever the agent does."""
+
+    def __init__(
+        self, limits: Limits, caller: Caller, trace: TraceWriter, environment: Environment | None
+    ) -> None:
+        self._limits, self._caller, self._trace = limits, caller, trace
+        self._environment = environment
+        self._admissible = environment.brief.observation.admissible if environment else ()
+        self._tally = Outcome("finished", None, usd=0.0)
+        self._over = False
+        self._halt: Exception | None = None
+        self._calls = self._calls_this_turn = 0
+        self._waiting: dict[int, tuple[int, float | None]] = {}  # worst cases in flight
+        self._acting = asyncio.Lock()
+
+    async def serve(self, runner: Runner, job: Job) -> tuple[Outcome, Files | None]:
+        """Run a job to its end. The outcome has no score yet."""
+        result = None
+        try:
+            async with asyncio.timeout(self._limits.seconds) as self._clock:
+                result = await runner(job, self)
+        except* TimeoutError:
+            self._end("time_limit", "harness", f"It ran for {self._limits.seconds:g} seconds.")
+        except* EpisodeOver:
+            pass
+        except* Exception as group:
+            self._fail(group.exceptions[0])
+        self._over = True
+        if self._halt:
+            raise self._halt
+        return self._tally, result
+
+    async def complete(self, request: Request) -> Reply:
+        with self._door():
+            request = self._caller.resolve(request)
+            worst = self._caller.worst_case(request)
+            self._check_limits(worst)
+            call = self._calls = self._calls + 1
+            self._calls_this_turn += 1
+            self._trace.request(call, request)
+            with self._waiting_for(call, worst):
+                recorded, reused = await self._caller.complete(request)
+            if self._over:
+                raise EpisodeOver
+            reply, tally = recorded.reply, self._tally
+            self._trace.write(Answered(call, reply, recorded.usd, reused))
+            usd = None if tally.usd is None or recorded.usd is None else tally.usd + recorded.usd
+            self._tally = replace(
+                tally, calls=tally.calls + 1, usage=tally.usage + reply.usage, usd=usd
+            )
+            if request.role == "policy" and (diagnosis := _reasoning_only(reply)):
+                self._leave("reasoning_only", "harness", diagnosis)
+            return reply
+
+    async def act(self, action: Action) -> Observation:
+        async with self._acting:
+            with self._door():
+                if self._environment is None:
+                    raise errors.BrokenHarness("`learn` has no environment to act in.")
+                if action.kind == "stop":
+                    self._leave("stopped", detail=action.text)
+                if action.kind == "command" and is_finish(action.text, self._admissible):
+                    action = Action("finish", action.text)
+                turn = self._tally.turns + 1
+                meta = self._tally.meta_actions + (action.kind == "meta")
+                self._tally = replace(self._tally, turns=turn, meta_actions=meta)
+                self._calls_this_turn = 0
+                self._trace.write(Acted(turn, action))
+                seen = Observation(action.result, self._admissible)
+                if action.kind == "command":
+                    seen = await self._environment.step(action.text)
+                    self._admissible = seen.admissible
+                    self._trace.write(Observed(turn, seen))
+                if seen.done or action.kind == "finish":
+                    self._leave("done" if seen.done else "finished")
+                charged = turn - meta if self._limits.free_meta else turn
+                if max(charged, turn / FREE_META_FACTOR) >= self._limits.turns:
+                    self._leave("turn_limit")
+                return seen
+
+    def note(self, topic: str, text: str) -> None:
+        if not self._over:
+            with self._door():
+                self._trace.write(Noted(topic, text))
+
+    def _check_limits(self, worst: tuple[int, float | None]) -> None:
+        limits, tally, pending = self._limits, self._tally, [worst, *self._waiting.values()]
+        if self._calls_this_turn >= limits.calls_per_turn:
+            self._leave("call_limit")
+        if tally.usage.tokens + sum(tokens for tokens, _ in pending) > (limits.tokens or math.inf):
+            self._leave("token_limit")
+        if (tally.usd or 0) + sum(usd or 0 for _, usd in pending) > (limits.usd or math.inf):
+            self._leave("cost_limit")
+
+    @contextmanager
+    def _waiting_for(self, call: int, worst: tuple[int, float | None]) -> Iterator[None]:
+        """Stop the clock while any call is in flight."""
+        now = asyncio.get_running_loop().time
+        if not self._waiting and not self._clock.expired():
+            self._seconds_left = (self._clock.when() or 0) - now()
+            self._clock.reschedule(None)
+        self._waiting[call] = worst
+        try:
+            yield
+        finally:
+            del self._waiting[call]
+            if not (self._waiting or self._over or self._clock.expired()):
+                self._clock.reschedule(now() + self._seconds_left)
+
+    @contextmanager
+    def _door(self) -> Iterator[None]:
+        """An agent never sees the host's errors, so it cannot swallow one."""
+        if self._over:
+            raise EpisodeOver
+        try:
+            yield
+        except Exception as error:
+            self._fail(error)
+            raise EpisodeOver from error
+
+    def _fail(self, error: Exception) -> None:
+        for kind, (stop, owner) in FAILURES.items():
+            if isinstance(error, kind):
+                return self._end(stop, owner, str(error))
+        self._halt, self._over = self._halt or error, True
+        return None
+
+    def _end(self, stop: Stop, owner: Owner | None = None, detail: str = "") -> None:
+        if not self._over:
+            self._tally = replace(self._tally, stop=stop, owner=owner, detail=detail)
+        self._over = True
+
+    def _leave(self, stop: Stop, owner: Owner | None = None, detail: str = "") -> NoReturn:
+        self._end(stop, owner, detail)
+        raise EpisodeOver
+
+
+def _reasoning_only(reply: Reply) -> str | None:
+    if reply.text.strip() or reply.calls or not (reply.reasoning or reply.usage.reasoning_tokens):
+        return None
+    if reply.finish == "length":
+        return "Reasoning used the whole reply limit. Raise max_tokens, or lower reasoning_effort."
+    return "The reply is empty but for its reasoning. Check the server's reasoning parser."

@@ -1,0 +1,1 @@
+"""Runs a harness over tasks, resumably, and measures it."""

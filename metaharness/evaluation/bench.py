@@ -1,0 +1,101 @@
+"""The tasks, models and sandbox of a command: all loaded and checked before anything is spent."""
+
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from metaharness import agent, config
+from metaharness.environments import load_tasks
+from metaharness.errors import InputError
+from metaharness.harness.sources import Harness
+from metaharness.models import ModelTable, load_model
+from metaharness.options import Options
+from metaharness.sandbox import Sandbox
+from metaharness.types import Limits, Model, Runner, TaskSet
+
+log = logging.getLogger("metaharness")
+
+PROPOSER = "proposer"  # the one role that no harness may call
+
+
+@dataclass(frozen=True)
+class Bench:
+    tasks_name: str
+    task_set: TaskSet
+    models: Mapping[str, Model]  # by role
+    options: Options
+    sandbox: Sandbox
+    trusted: bool = False
+
+    @property
+    def limits(self) -> Limits:
+        options = self.options
+        return Limits(
+            turns=options.max_turns or self.task_set.max_turns,
+            calls_per_turn=options.max_calls_per_turn,
+            seconds=options.max_seconds,
+            tokens=options.max_episode_tokens,
+            usd=options.max_episode_usd,
+            free_meta=options.free_meta,
+        )
+
+    @property
+    def identities(self) -> dict[str, dict[str, Any]]:
+        """The models that a harness may call."""
+        return {role: dict(m.identity) for role, m in self.models.items() if role != PROPOSER}
+
+    def reload_tasks(self) -> TaskSet:
+        return load_tasks(self.tasks_name, self.options.engine)
+
+    def sandboxes(self, harness: Harness) -> bool:
+        return harness.has_foreign_code and not self.trusted
+
+    def runner(self, harness: Harness) -> Runner:
+        return self.sandbox.run if self.sandboxes(harness) else agent.run
+
+
+@asynccontextmanager
+async def open_bench(
+    tasks: str, model: str, options: Options, *, proposer: str | None = None, trusted: bool = False
+) -> AsyncIterator[Bench]:
+    sandbox = Sandbox(options.sandbox)
+    models = _bind_roles(model, proposer, options)
+    task_set = load_tasks(tasks, options.engine)
+    for note in task_set.notes:
+        log.info(note)
+    try:
+        yield Bench(tasks, task_set, models, options, sandbox, trusted)
+    finally:
+        await sandbox.close()
+        for bound in {id(bound): bound for bound in models.values()}.values():
+            await bound.close()
+
+
+def _bind_roles(policy: str, proposer: str | None, options: Options) -> dict[str, Model]:
+    names = {"policy": policy, "consolidator": policy} | ({PROPOSER: proposer} if proposer else {})
+    for binding in options.role:
+        role, _, name = (part.strip() for part in binding.partition("="))
+        if not (role and name) or role in ("policy", PROPOSER):
+            raise InputError(
+                f"--role {binding} must be NAME=MODEL, such as consolidator=openai/gpt-5. "
+                "The policy and the proposer have options of their own."
+            )
+        names[role] = name
+    tables = config.model_tables()
+    loaded = {name: load_model(name, tables) for name in dict.fromkeys(names.values())}
+    for name, bound in loaded.items():
+        if bound.price is None and (options.budget_usd is not None or options.max_episode_usd):
+            raise InputError(
+                f"No price is known for {name}, so dollars cannot be capped. In {config.FILE}, "
+                "give it a [models.NAME] table with `price = { input = X, output = Y }` in "
+                "dollars a million tokens, and use that NAME; or cap --budget-tokens instead."
+            )
+    models = {role: loaded[name] for role, name in names.items()}
+    if options.max_reply_tokens:
+        table = replace(tables.get(policy, ModelTable(policy)), max_tokens=options.max_reply_tokens)
+        models["policy"] = load_model("policy", {"policy": table})
+    return models

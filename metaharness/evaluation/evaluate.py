@@ -1,0 +1,162 @@
+"""`eval`: one harness, one split."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from metaharness import storage
+from metaharness.errors import InputError
+from metaharness.evaluation.bench import Bench, open_bench
+from metaharness.evaluation.folder import fixed_settings, open_run
+from metaharness.evaluation.learning import Learner, keep_snapshot
+from metaharness.evaluation.looks import count_looks, log_look
+from metaharness.evaluation.measurement import Measurement, measure
+from metaharness.evaluation.playing import play
+from metaharness.evaluation.progress import progress_bar
+from metaharness.evaluation.rehearsal import Estimate, estimate, rehearse
+from metaharness.evaluation.splits import choose_split, in_split, sample
+from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
+from metaharness.harness.sources import Harness, Tree, load_harness, named
+from metaharness.harness.trees import write_folder
+from metaharness.options import Options
+from metaharness.types import Task
+
+log = logging.getLogger("metaharness")
+
+RESULT = "result.json"
+
+
+class EvalResult(Spend, frozen=True, kw_only=True):
+    attempted: int
+    scored: int
+    errored: int
+    score: float | None
+    ci_low: float | None
+    ci_high: float | None
+    stop_reason: StopReason
+    stop_detail: str
+    run_dir: str
+    split: str
+    online: bool  # the harness learned from the evaluated tasks as they came
+    test_looks: int
+    harness: str
+    memory: str  # the last snapshot's hash
+    measurement: Measurement
+
+
+@dataclass(frozen=True)
+class _Plan:
+    bench: Bench
+    harness: Harness
+    memory: Tree
+    split: str
+    tasks: Sequence[Task]
+    lessons: Sequence[Task]  # train tasks that are played first
+    examples: Sequence[Task]  # train tasks that are only stored
+    estimate: Estimate
+
+
+def evaluate(
+    harness: str,
+    tasks: str,
+    model: str,
+    options: Options = Options(),
+    *,
+    split: str | None = None,
+    online: bool = False,
+    trust: bool = False,
+) -> EvalResult:
+    """Run a harness on a split. Calling it again with the same arguments resumes the run."""
+
+    async def main() -> EvalResult:
+        async with open_bench(tasks, model, options, trusted=trust) as bench:
+            return await _evaluate(await _plan(bench, harness, split), online)
+
+    return asyncio.run(main())
+
+
+def estimate_eval(
+    harness: str,
+    tasks: str,
+    model: str,
+    options: Options = Options(),
+    *,
+    split: str | None = None,
+    trust: bool = False,
+) -> Estimate:
+    """Check everything that `evaluate` would, and guess its cost. Nothing is spent or written."""
+
+    async def main() -> Estimate:
+        async with open_bench(tasks, model, options, trusted=trust) as bench:
+            return (await _plan(bench, harness, split)).estimate
+
+    return asyncio.run(main())
+
+
+async def _plan(bench: Bench, name: str, split: str | None) -> _Plan:
+    options, every = bench.options, bench.task_set.tasks
+    harness, memory = load_harness(name, options.memory)
+    split = choose_split(every, split)
+    chosen = in_split(every, split)
+    tasks = sample(chosen, options.size_of(chosen[0].split), options.seed)
+    evaluated = {task.id for task in tasks}
+    train = sample(in_split(every, "train"), None, options.seed)
+    train = [task for task in train if task.id not in evaluated]
+    if options.learn > len(train):
+        raise InputError(
+            f"--learn {options.learn} needs that many train tasks besides the evaluated ones, and "
+            f"there are {len(train)}. Lower it, or learn from the evaluated tasks with --online."
+        )
+    with named(name):
+        episode = await rehearse(bench, harness, memory, train + tasks)
+    guess = estimate(bench, episode, len(tasks) * options.repeats + options.learn)
+    lessons, examples = train[: options.learn], train[options.learn :]
+    return _Plan(bench, harness, memory, split, tasks, lessons, examples, guess)
+
+
+async def _evaluate(plan: _Plan, online: bool) -> EvalResult:
+    bench, harness, memory = plan.bench, plan.harness, plan.memory
+    settings = fixed_settings(bench, harness, memory, split=plan.split, online=online)
+    repeats, split = bench.options.repeats, plan.tasks[0].split
+    with open_run(bench, "eval", settings) as run:
+        log.info(f"Evaluating {len(plan.tasks)} {plan.split} tasks in {run.folder}.")
+        if harness.blueprint.learns and not memory.files:
+            log.info("No memory snapshot was given, so the harness starts from its first memory.")
+        write_folder(run.folder / "harness", harness.files)
+        learner, ending = Learner(run, harness, memory, run.folder), Ending()
+        with ending.caught():
+            await learner.store_examples(plan.examples)
+            await learner.play(plan.lessons, "learning", paid=True)
+            if split == "test":
+                log_look(bench.task_set, run.id, harness.hash, run.folder)
+            if online or split == "train":
+                await learner.play(plan.tasks, plan.split, online, repeats)
+            else:
+                with progress_bar(plan.split, len(plan.tasks) * repeats, run.ledger) as bar:
+                    await play(run, harness, learner.memory, plan.tasks, run.folder, bar, repeats)
+        learner.warn()
+        keep_snapshot(run, learner.memory)
+        found = measure(run.folder, plan.tasks, repeats)
+        if ending.reason == "complete" and found.errored:
+            ending = Ending("errored", found.failures["errored"])
+        result = EvalResult(
+            attempted=found.scored + found.errored,
+            scored=found.scored,
+            errored=found.errored,
+            score=found.score.mean if found.score else None,
+            ci_low=found.score.low if found.score else None,
+            ci_high=found.score.high if found.score else None,
+            stop_reason=ending.reason,
+            stop_detail=ending.detail,
+            run_dir=str(run.folder),
+            split=plan.split,
+            online=online,
+            test_looks=count_looks(bench.task_set),
+            harness=harness.hash,
+            memory=learner.memory.hash,
+            measurement=found,
+            **spend_of(run.ledger),
+        )
+        storage.save(run.folder / RESULT, result)
+        return result

@@ -1,0 +1,104 @@
+"""A run's folder: one command at a time, and the same settings on every resume."""
+
+import math
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+
+from metaharness import storage
+from metaharness.calls.gateway import Gateway
+from metaharness.calls.ledger import Amount, Ledger
+from metaharness.errors import InputError
+from metaharness.evaluation.bench import Bench
+from metaharness.harness.sources import Harness, Tree
+from metaharness.options import flag
+from metaharness.types import Record
+
+RUNS = Path("traces")
+MANIFEST = "run.json"
+_FILES_OF_A_START = {".lock", ".gitignore", "run.partial"}
+
+
+class Manifest(Record, frozen=True):
+    id: str
+    command: str
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    folder: Path
+    bench: Bench
+    gateway: Gateway
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.gateway.ledger
+
+
+def fixed_settings(bench: Bench, harness: Harness, memory: Tree, **more: Any) -> dict[str, Any]:
+    """Everything that can change a result, under the name of its option."""
+    roles = bench.identities
+    settings = {
+        "harness": harness.hash,
+        "memory": memory.hash,
+        "tasks": [bench.task_set.name, bench.task_set.fingerprint],
+        **bench.options.fixed(),
+        "model": roles.pop("policy"),
+        "role": roles,
+        **more,
+    }
+    return msgspec.json.decode(msgspec.json.encode(settings), type=dict[str, Any])
+
+
+@contextmanager
+def open_run(bench: Bench, command: str, settings: dict[str, Any], name: str = "") -> Iterator[Run]:
+    """Without `--out` the folder is named after the settings, so a rerun finds it again."""
+    options = bench.options
+    folder = Path(options.out or RUNS / (name or f"{command}-{storage.digest(settings)[:8]}"))
+    names = {path.name for path in folder.glob("*")}
+    if folder.is_file() or (MANIFEST not in names and names - _FILES_OF_A_START):
+        raise InputError(f"{folder} holds something that is not a run. Choose another --out.")
+    storage.ignored_folder(folder)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another command is using {folder}. Wait, or choose another --out."
+        ) from None
+    try:
+        if not (folder / MANIFEST).exists():
+            storage.save(folder / MANIFEST, Manifest(secrets.token_hex(8), command, settings))
+        manifest = storage.load(folder / MANIFEST, Manifest)
+        _check_resume(folder, manifest, command, settings)
+        caps = options.budget_usd, options.budget_tokens, options.budget_calls
+        ledger = Ledger(
+            folder / "spend.jsonl", Amount(*(math.inf if c is None else c for c in caps))
+        )
+        if options.budget_usd is not None and not ledger.priced:
+            raise InputError(
+                f"{folder} has made calls of no known price. Cap --budget-tokens instead."
+            )
+        yield Run(manifest.id, folder, bench, Gateway(bench.models, ledger, options.retries))
+    finally:
+        lock.release()
+
+
+def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str, Any]) -> None:
+    if old.command != command:
+        raise InputError(f"{folder} holds a run of `{old.command}`. Choose another --out.")
+    for name, value in settings.items():
+        if (before := old.settings.get(name)) != value:
+            what = "the harness" if name == "harness" else flag(name)
+            raise InputError(
+                f"{folder} cannot resume, as {what} has changed from {before} to {value}, and that "
+                "would change results. Put it back, or start anew with another --out."
+            )

@@ -1,0 +1,124 @@
+"""Lets a harness learn between batches of a fixed size, so results never depend on timing."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from metaharness.calls.caller import Caller
+from metaharness.episode import Doors
+from metaharness.errors import MachineError, Unavailable
+from metaharness.evaluation.folder import Run
+from metaharness.evaluation.measurement import trace_path
+from metaharness.evaluation.playing import play
+from metaharness.evaluation.progress import progress_bar
+from metaharness.harness.sources import Harness, Tree
+from metaharness.harness.trees import check_paths, read_folder, write_folder
+from metaharness.traces.events import End, Noted, Start
+from metaharness.traces.reader import as_played, read_outcome, read_trace
+from metaharness.traces.writer import TraceWriter
+from metaharness.types import Files, Host, Job, Learn, Limits, Outcome, Played, Task
+
+log = logging.getLogger("metaharness")
+
+
+@dataclass
+class Learner:
+    """A harness and its memory. Each step is traced under `folder`, and resumes from there."""
+
+    run: Run
+    harness: Harness
+    memory: Tree
+    folder: Path
+    problems: list[Outcome] = field(default_factory=list)  # the steps that the harness failed
+    _steps: int = 0
+
+    async def store_examples(self, tasks: Sequence[Task]) -> None:
+        """Hand over labelled tasks without playing them, which costs nothing."""
+        task_set = self.run.bench.task_set
+        if tasks and task_set.labelled and self.harness.blueprint.keeps_examples:
+            examples = []
+            for task in tasks:
+                async with task_set.open(task) as environment:
+                    label = (await environment.grade()).label
+                    examples.append(Played(environment.brief, task.id, label=label))
+            await self._learn(examples, may_call=False)
+
+    async def play(self, tasks: Sequence[Task], title: str, paid: bool, repeats: int = 1) -> None:
+        """Play tasks in order, learning after each batch. Only `paid` learning may call a model."""
+        run, blueprint = self.run, self.harness.blueprint
+        learns = blueprint.learns if paid else blueprint.keeps_examples
+        size = run.bench.options.learn_batch if learns else max(len(tasks), 1)
+        with progress_bar(title, len(tasks) * repeats, run.ledger) as bar:
+            for batch in (tasks[start : start + size] for start in range(0, len(tasks), size)):
+                await play(run, self.harness, self.memory, batch, self.folder, bar, repeats)
+                if learns:
+                    paths = [trace_path(self.folder, t, n) for t in batch for n in range(repeats)]
+                    for path in paths:
+                        _require_success(read_outcome(path))
+                    await self._learn([as_played(read_trace(path)) for path in paths], paid)
+
+    def warn(self) -> None:
+        if self.problems:
+            first = self.problems[0]
+            log.warning(
+                f"{len(self.problems)} learning steps failed and left the memory as it was. "
+                f"The first ended as {first.stop}: {first.detail}"
+            )
+
+    async def _learn(self, episodes: list[Played], may_call: bool) -> None:
+        self._steps += 1
+        path = self.folder / "learning" / f"{self._steps}.jsonl"
+        outcome = read_outcome(path)
+        if not outcome or outcome.stop == "errored":
+            outcome = await self._run_step(path, episodes, may_call)
+        _require_success(outcome)
+        for event in read_trace(path).events:
+            if isinstance(event, Noted) and event.topic == "warning":
+                log.warning(f"{event.text} ({path})")
+        if outcome.memory:
+            self.memory = Tree(read_folder(snapshot_folder(self.run, outcome.memory)))
+        else:
+            self.problems.append(outcome)
+
+    async def _run_step(self, path: Path, episodes: list[Played], may_call: bool) -> Outcome:
+        bench, trace = self.run.bench, TraceWriter(path)
+        seed = bench.options.seed + self._steps
+        calls = bench.limits.calls_per_turn * len(episodes) if may_call else 0
+        replies = self.run.folder / "replies" / f"learning.{self._steps}.jsonl"
+        caller = Caller(self.run.gateway, bench.identities, replies, seed)
+        job = Learn(self.harness.files, self.memory.files, seed, tuple(episodes), may_call)
+
+        async def checked(job: Job, host: Host) -> Files | None:
+            files = await bench.runner(self.harness)(job, host)
+            check_paths(files or {})
+            return files
+
+        trace.write(Start())
+        doors = Doors(Limits(1, calls, bench.limits.seconds), caller, trace, None)
+        outcome, files = await doors.serve(checked, job)
+        if files is not None and outcome.stop == "finished":
+            outcome = replace(outcome, memory=keep_snapshot(self.run, Tree(files)).name)
+        elif outcome.stop == "call_limit" and not may_call:
+            outcome = replace(outcome, detail="`learn` called a model while may_call was false.")
+        trace.write(End(outcome))
+        return outcome
+
+
+def snapshot_folder(run: Run, hash: str) -> Path:
+    return run.folder / "memory" / hash
+
+
+def keep_snapshot(run: Run, memory: Tree) -> Path:
+    if not (folder := snapshot_folder(run, memory.hash)).exists():
+        write_folder(folder, memory.files)
+    return folder
+
+
+def _require_success(outcome: Outcome | None) -> None:
+    """Every later snapshot depends on this step, so the run cannot go on without it."""
+    if outcome and outcome.stop == "errored":
+        error = Unavailable if outcome.owner == "provider" else MachineError
+        raise error(f"Learning cannot go on past an errored step: {outcome.detail}")

@@ -1,0 +1,99 @@
+"""What a set of episodes scored and cost, read from their traces."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from metaharness.evaluation.statistics import score_interval
+from metaharness.storage import file_name
+from metaharness.traces.reader import read_outcome
+from metaharness.types import Outcome, Record, Task
+
+
+class Score(Record, frozen=True):
+    mean: float
+    low: float
+    high: float
+    tasks: int
+
+
+class Cost(Record, frozen=True):
+    """Means over the scored episodes. A reused reply counts in full."""
+
+    turns: float
+    meta_actions: float
+    calls: float
+    tokens: float
+    usd: float | None
+
+
+class Measurement(Record, frozen=True):
+    planned: int
+    scored: int
+    errored: int
+    provider_errors: int
+    score: Score | None
+    episode: Cost | None
+    stops: dict[str, int]
+    failures: dict[str, str]  # for each way of failing, what the first such episode said
+    subsets: dict[str, Score]
+    groups: dict[str, Score]
+    by_task: dict[str, float]
+
+    @property
+    def complete(self) -> bool:
+        return self.scored == self.planned
+
+
+def trace_path(folder: Path, task: Task, repeat: int) -> Path:
+    return folder / "episodes" / task.split / f"{file_name(task.id)}.{repeat}.jsonl"
+
+
+def measure(folder: Path, tasks: Sequence[Task], repeats: int) -> Measurement:
+    outcomes: list[Outcome] = []
+    scores = defaultdict(list)
+    for task in tasks:
+        for repeat in range(repeats):
+            if outcome := read_outcome(trace_path(folder, task, repeat)):
+                outcomes.append(outcome)
+                if outcome.score is not None:
+                    scores[task.id].append(outcome.score)
+    by_task = {task: fmean(own) for task, own in scores.items()}
+    scored = [outcome for outcome in outcomes if outcome.score is not None]
+
+    def parts(name: Callable[[Task], str]) -> dict[str, Score]:
+        members = defaultdict(list)
+        for task in tasks:
+            if name(task) and task.id in by_task:
+                members[name(task)].append(by_task[task.id])
+        return {part: _score(members[part]) for part in sorted(members)}
+
+    return Measurement(
+        planned=len(tasks) * repeats,
+        scored=len(scored),
+        errored=len(outcomes) - len(scored),
+        provider_errors=sum(outcome.owner == "provider" for outcome in outcomes),
+        score=_score(list(by_task.values())) if scored else None,
+        episode=_cost(scored) if scored else None,
+        stops=dict(Counter(outcome.stop for outcome in outcomes).most_common()),
+        failures={o.stop: o.detail for o in reversed(outcomes) if o.owner},
+        subsets=parts(lambda task: task.subset),
+        groups=parts(lambda task: task.group),
+        by_task=by_task,
+    )
+
+
+def _score(scores: Sequence[float]) -> Score:
+    return Score(fmean(scores), *score_interval(fmean(scores), len(scores)), len(scores))
+
+
+def _cost(outcomes: Sequence[Outcome]) -> Cost:
+    dollars = [outcome.usd for outcome in outcomes if outcome.usd is not None]
+    return Cost(
+        turns=fmean(outcome.turns for outcome in outcomes),
+        meta_actions=fmean(outcome.meta_actions for outcome in outcomes),
+        calls=fmean(outcome.calls for outcome in outcomes),
+        tokens=fmean(outcome.usage.tokens for outcome in outcomes),
+        usd=fmean(dollars) if len(dollars) == len(outcomes) else None,
+    )

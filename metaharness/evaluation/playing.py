@@ -1,0 +1,87 @@
+"""Plays many episodes at once. One that is already scored on disk is not played again."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from metaharness.calls.caller import Caller
+from metaharness.episode import run_episode
+from metaharness.errors import MachineError, Unavailable
+from metaharness.evaluation.folder import Run
+from metaharness.evaluation.measurement import trace_path
+from metaharness.evaluation.progress import Bar
+from metaharness.harness.sources import Harness, Tree
+from metaharness.storage import digest, file_name
+from metaharness.traces.events import End, Start
+from metaharness.traces.reader import read_outcome
+from metaharness.traces.writer import TraceWriter
+from metaharness.types import Outcome, Spec, Task
+
+MACHINE_ATTEMPTS = 2
+OUTAGE = 24  # after this many provider failures in a row, start no more episodes
+
+
+async def play(
+    run: Run,
+    harness: Harness,
+    memory: Tree,
+    tasks: Sequence[Task],
+    folder: Path,
+    bar: Bar,
+    repeats: int = 1,
+) -> None:
+    """Write each episode's trace under `folder`.
+
+    What stops the run, such as the budget, is raised once the episodes in flight have ended, so
+    that no reply is thrown away.
+    """
+    pending = ((task, repeat) for repeat in range(repeats) for task in tasks)
+    halts: list[Exception] = []
+    failures = 0
+
+    async def work() -> None:
+        nonlocal failures
+        while not halts and (episode := next(pending, None)):
+            try:
+                outcome = await _play_one(run, harness, memory, *episode, folder)
+            except Exception as error:
+                halts.append(error)
+                return
+            failures = failures + 1 if outcome.owner == "provider" else 0
+            if failures >= OUTAGE:
+                halts.append(Unavailable(f"The provider keeps failing: {outcome.detail}"))
+            bar.advance(outcome)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(min(run.bench.options.concurrency, len(tasks) * repeats)):
+            group.create_task(work())
+    if halts:
+        raise halts[0]
+
+
+async def _play_one(
+    run: Run, harness: Harness, memory: Tree, task: Task, repeat: int, folder: Path
+) -> Outcome:
+    path, bench = trace_path(folder, task, repeat), run.bench
+    if (outcome := read_outcome(path)) and outcome.score is not None:
+        return outcome
+    seed = int(digest(bench.options.seed, task.id, repeat)[:7], 16)
+    spec = Spec(harness.hash, memory.hash, task, repeat, seed, bench.identities, bench.limits)
+    # Candidates share their replies, but for the verdict: each plays `test` afresh.
+    shared = folder if task.split == "test" else run.folder
+    replies = shared / "replies" / f"{file_name(task.id)}.{repeat}.jsonl"
+    for _ in range(MACHINE_ATTEMPTS):
+        caller, trace = Caller(run.gateway, spec.models, replies, seed), TraceWriter(path)
+        try:
+            async with bench.task_set.open(task) as environment:
+                files, runner = (harness.files, memory.files), bench.runner(harness)
+                outcome = await run_episode(spec, *files, environment, runner, caller, trace)
+        except MachineError as error:  # the environment did not open, or did not close
+            if not (outcome := read_outcome(path)):
+                outcome = Outcome("errored", None, "machine", str(error))
+                trace.write(Start(spec))
+                trace.write(End(outcome))
+        if outcome.owner != "machine":
+            break
+    assert outcome
+    return outcome

@@ -1,0 +1,142 @@
+"""Runs a harness against a free stand-in for the model, to find its faults and guess its cost."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from metaharness.calls.gateway import Gateway
+from metaharness.calls.ledger import Amount, Ledger
+from metaharness.errors import BrokenHarness, InputError, MachineError
+from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.folder import Run
+from metaharness.evaluation.learning import Learner
+from metaharness.evaluation.measurement import trace_path
+from metaharness.harness.sources import Harness, Tree
+from metaharness.traces.reader import read_trace
+from metaharness.types import Brief, Record, Reply, Request, Sampling, Task, ToolCall, Usage
+
+EXAMPLES = 50
+TASKS_TRIED = 3
+ASSUMPTIONS = (
+    "A guess: it takes four bytes a token and replies of 200 tokens, one call for an answer, and "
+    "otherwise half the turn limit with prompts twice the first. "
+    "It leaves out learning and proposers."
+)
+
+
+class Estimate(Record, frozen=True):
+    episodes: int
+    model_calls: int
+    tokens: int
+    cost_usd: float | None
+    assumptions: str
+
+
+class _StandIn:
+    """Gives a reply with no action, calls each tool, acts if it may, and then finishes."""
+
+    identity: dict[str, Any] = {}  # noqa: RUF012
+    price = requests_per_minute = None
+
+    def __init__(self, harness: Harness, brief: Brief, acts: bool) -> None:
+        blueprint = harness.blueprint
+        self.script: list[Reply] = []
+        if blueprint.settings.actions.format != "plain":
+            self.script.append(Reply("<think>A rehearsal.</think>"))
+            for tool in blueprint.tools.values():
+                if tool.handler != "finish" and tool.table.command is None:
+                    values = {n: (*p.choices, "rehearsal")[0] for n, p in tool.parameters.items()}
+                    self.script.append(Reply("", (ToolCall("1", tool.name, json.dumps(values)),)))
+        if acts:
+            command = (*brief.observation.admissible, "rehearsal")[0]
+            self.script += [Reply(f"<action>{command}</action>")] * 2
+        self._numbers = count()
+
+    def resolve(self, wanted: Sampling) -> Sampling:
+        return wanted
+
+    async def complete(self, request: Request, seed: int) -> Reply:
+        if request.role != "policy":
+            return Reply('{"edits": []}')
+        number = next(self._numbers)
+        return (
+            self.script[number] if number < len(self.script) else Reply("<action>finish</action>")
+        )
+
+    async def close(self) -> None:
+        pass
+
+
+async def rehearse(
+    bench: Bench, harness: Harness, memory: Tree, tasks: Sequence[Task], strict: bool = False
+) -> Amount:
+    """The guessed cost of one episode. A malformed harness raises `BrokenHarness`.
+
+    `strict` is for a proposal: it also acts in the environment, and a crash is a fault too.
+    """
+    if bench.sandboxes(harness):
+        await bench.sandbox.check()
+    for task in tasks[:TASKS_TRIED]:
+        try:
+            return await _rehearse(bench, harness, memory, task, strict)
+        except MachineError as error:
+            cause = error
+    raise InputError(f"The environment fails on every task tried: {cause}")
+
+
+async def _rehearse(
+    bench: Bench, harness: Harness, memory: Tree, task: Task, strict: bool
+) -> Amount:
+    async with bench.task_set.open(task) as environment:
+        brief = environment.brief
+    stand_in = _StandIn(harness, brief, acts=strict)
+    options = dataclasses.replace(
+        bench.options,
+        max_turns=len(stand_in.script) + 3,
+        max_episode_tokens=None,
+        max_episode_usd=None,
+    )
+    free = dataclasses.replace(bench, options=options, models=dict.fromkeys(bench.models, stand_in))
+    train = [t for t in bench.task_set.tasks if t.split == "train" and t.id != task.id]
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        run = Run("", folder, free, Gateway(free.models, Ledger(folder / "spend.jsonl"), 0))
+        learner = Learner(run, harness, memory, folder)
+        await learner.store_examples(train[:EXAMPLES])
+        await learner.play([task], "", paid=bench.options.learn > 0)
+        trace = read_trace(trace_path(folder, task, 0))
+    assert trace.outcome
+    if trace.outcome.owner == "machine":
+        raise MachineError(trace.outcome.detail)
+    failed = [trace.outcome] if trace.outcome.owner else []
+    for outcome in failed + learner.problems:
+        if outcome.stop == "broken":
+            raise BrokenHarness(outcome.detail)
+        if strict:
+            raise BrokenHarness(
+                f"In a rehearsal with placeholder replies, it ended as {outcome.stop}: "
+                + outcome.detail
+            )
+    return _guess(bench, brief, trace.requests())
+
+
+def _guess(bench: Bench, brief: Brief, requests: Sequence[Request]) -> Amount:
+    if not requests:
+        return Amount()
+    model, first = bench.models["policy"], requests[0]
+    calls, growth = (1, 1) if brief.wants_answer else (max(bench.limits.turns / 2, 1), 2)
+    prompt = len(msgspec.json.encode((first.messages, first.tools))) // 4 * growth
+    usage = Usage(prompt, min(200, model.resolve(first.sampling).max_tokens or 200))
+    return Amount(model.price.cost(usage) if model.price else 0, usage.tokens, 1) * calls
+
+
+def estimate(bench: Bench, episode: Amount, episodes: int) -> Estimate:
+    total = episode * episodes
+    usd = total.usd if bench.models["policy"].price else None
+    return Estimate(episodes, round(total.calls), round(total.tokens), usd, ASSUMPTIONS)

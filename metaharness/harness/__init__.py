@@ -1,0 +1,1 @@
+"""Harnesses and memory snapshots as trees of files: on disk, in git, and shipped."""

@@ -1,0 +1,106 @@
+"""Finds the harness that a user names, and the memory that travels with it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+from metaharness.agent.blueprint import Blueprint, load_blueprint
+from metaharness.agent.memory import bank_in, examples_in
+from metaharness.errors import BrokenHarness, InputError, nearest
+from metaharness.harness.repository import find_repository, find_tree, memory_of, read_tree
+from metaharness.harness.trees import check_paths, read_folder, tree_hash
+from metaharness.types import Files
+
+MEMORY = "memory/"  # in a harness's folder, its snapshot; no part of the harness itself
+
+
+@dataclass(frozen=True)
+class Tree:
+    files: Files = field(default_factory=dict)
+
+    @cached_property
+    def hash(self) -> str:
+        return tree_hash(self.files)
+
+
+@dataclass(frozen=True)
+class Harness(Tree):
+    @property
+    def blueprint(self) -> Blueprint:
+        return load_blueprint(self.files)
+
+    @property
+    def has_foreign_code(self) -> bool:
+        """Whether it holds any Python that did not ship with metaharness."""
+        return any(
+            name.endswith(".py") and (name, data) not in _shipped_files()
+            for name, data in self.files.items()
+        )
+
+
+def shipped_folder() -> Path:
+    in_wheel = Path(__file__).parent / "shipped"
+    return in_wheel if in_wheel.is_dir() else Path(__file__).parents[2] / "harnesses"
+
+
+def shipped() -> dict[str, Path]:
+    manifests = sorted(shipped_folder().glob("*/harness.toml"))
+    return {path.parent.name: path.parent for path in manifests}
+
+
+@cache
+def _shipped_files() -> frozenset[tuple[str, bytes]]:
+    return frozenset(item for path in shipped().values() for item in read_folder(path).items())
+
+
+def load_harness(name: str, memory_folder: Path | None = None) -> tuple[Harness, Tree]:
+    """A folder, a shipped name, a git revision or REV:PATH, checked but not run."""
+    with named(name):
+        files, memory = _find(name)
+        check_paths(files)
+        own = {
+            path.removeprefix(MEMORY): files.pop(path)
+            for path in [*files]
+            if path.startswith(MEMORY)
+        }
+        memory = _read_memory(memory_folder) if memory_folder else memory or own
+        harness = Harness(files)
+        bank_in(memory, harness.blueprint.settings.bpe)
+        examples_in(memory)
+    return harness, Tree(memory)
+
+
+@contextmanager
+def named(name: str) -> Iterator[None]:
+    """Say which harness is the broken one."""
+    try:
+        yield
+    except BrokenHarness as error:
+        raise BrokenHarness(f"{name}: {error}") from None
+
+
+def _find(name: str) -> tuple[Files, Files | None]:
+    path = Path(name).expanduser()
+    if (path / "harness.toml").is_file():
+        return read_folder(path), None
+    if name in shipped():
+        return read_folder(shipped()[name]), None
+    if path.exists():
+        raise InputError(
+            f"{name} is not a folder with a harness.toml. `metaharness init` makes one."
+        )
+    if (repo := find_repository(Path.cwd())) and (tree := find_tree(repo, name)) is not None:
+        if "harness.toml" not in (blob.name for blob in tree.blobs):
+            raise InputError(f"{name} has no harness.toml at its top. Name a folder as REV:PATH.")
+        return read_tree(tree), memory_of(repo, name)
+    raise InputError(
+        f"{name!r} is no folder, git revision or shipped harness. {nearest(name, shipped())}"
+    )
+
+
+def _read_memory(folder: Path) -> Files:
+    if not folder.is_dir():
+        raise InputError(f"--memory names {folder}, and there is no such folder.")
+    return read_folder(folder)

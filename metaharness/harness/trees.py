@@ -1,0 +1,85 @@
+"""A set of plain files, known by the hash that git would give its tree."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from difflib import unified_diff
+from pathlib import Path, PurePosixPath
+
+from metaharness.errors import BrokenHarness
+from metaharness.types import Files
+
+Store = Callable[[bytes, bytes], bytes]  # (kind, body) -> the object's binary hash
+
+
+def _hash_object(kind: bytes, body: bytes) -> bytes:
+    return hashlib.sha1(b"%s %d\0%s" % (kind, len(body), body), usedforsecurity=False).digest()
+
+
+def tree_hash(files: Files, store: Store = _hash_object) -> str:
+    """Pass a `store` to write the objects into a repository on the way."""
+    entries, folders = {}, dict[str, Files]()
+    for path, data in files.items():
+        name, slash, rest = path.partition("/")
+        if slash:
+            folders.setdefault(name, {})[rest] = data
+        else:
+            entries[name.encode()] = b"100644 %s\0%s" % (name.encode(), store(b"blob", data))
+    for name, inner in folders.items():  # git sorts a folder as if its name ended in a slash
+        sha = bytes.fromhex(tree_hash(inner, store))
+        entries[name.encode() + b"/"] = b"40000 %s\0%s" % (name.encode(), sha)
+    return store(b"tree", b"".join(entries[name] for name in sorted(entries))).hex()
+
+
+def is_clutter(name: str) -> bool:
+    """What editors, Python and git leave in a folder."""
+    return name.startswith(".") or name.endswith("~") or name == "__pycache__"
+
+
+def check_paths(files: Files) -> None:
+    """Refuse names that could not be written to a folder and read back the same."""
+    for name in files:
+        path = PurePosixPath(name)
+        plain = name.isprintable() and "\\" not in name and 0 < len(name.encode()) <= 200
+        inside = path.parts and not path.is_absolute() and str(path) == name
+        clash = any(str(parent) in files for parent in path.parents)
+        if not (plain and inside) or clash or any(map(is_clutter, path.parts)):
+            raise BrokenHarness(f"{name!r} cannot name a file: use a plain relative path.")
+
+
+def read_folder(folder: Path) -> Files:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in _walk(folder)}
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if is_clutter(path.name):
+            continue
+        if path.is_symlink() or not (path.is_dir() or path.is_file()):
+            raise BrokenHarness(
+                f"{path.name} is a link or a special file. Put a copy in its place."
+            )
+        yield from _walk(path) if path.is_dir() else [path]
+
+
+def write_folder(folder: Path, files: Files) -> None:
+    """Make `folder` hold exactly these files. It is never seen half written."""
+    check_paths(files)
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    for name, data in files.items():
+        (partial / name).parent.mkdir(parents=True, exist_ok=True)
+        (partial / name).write_bytes(data)
+    if folder.is_symlink():
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    partial.rename(folder)
+
+
+def text_diff(old: Files, new: Files) -> str:
+    lines: list[str] = []
+    for name in sorted(old.keys() | new.keys()):
+        before, after = (f.get(name, b"").decode(errors="replace").splitlines() for f in (old, new))
+        lines += unified_diff(before, after, f"a/{name}", f"b/{name}", lineterm="")
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,1 @@
+"""Reads finished and running work back, for people: from run folders or from git."""

@@ -1,0 +1,141 @@
+"""`log`, `show`, `diff` and `compare`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import git
+
+from metaharness.errors import InputError, nearest
+from metaharness.evaluation.measurement import Cost, Measurement, Score
+from metaharness.evaluation.statistics import Gain, paired_gain
+from metaharness.harness.repository import TAGS
+from metaharness.harness.trees import text_diff
+from metaharness.report.history import Entry, is_search, known_searches, load_entry, load_search
+from metaharness.search.records import Candidate, SearchResult
+from metaharness.storage import file_name
+from metaharness.types import Record
+
+
+class Log(Record, frozen=True):
+    name: str
+    candidates: tuple[Candidate, ...]
+    result: SearchResult | None
+
+
+class Shown(Record, frozen=True):
+    name: str
+    candidate: Candidate | None
+    measurement: Measurement | None
+    files: tuple[str, ...]
+    memory_files: tuple[str, ...]
+    patch: str  # against the parent
+
+
+class Row(Record, frozen=True):
+    name: str
+    complete: bool
+    score: Score | None
+    episode: Cost | None
+    gain: Gain | None  # over the first row, on the tasks that both played
+
+
+class Flip(Record, frozen=True):
+    task: str
+    before: float
+    after: float
+
+
+class Diff(Record, frozen=True):
+    patch: str
+    before: Row
+    after: Row
+    flipped: tuple[Flip, ...]
+
+
+def log(search: str | None = None) -> Log:
+    """A search's candidates and verdict. With no name, the project's only search."""
+    if search is None:
+        names = known_searches()
+        if len(names) != 1:
+            raise InputError(f"Name a search or its folder. {nearest('', names)}")
+        search = names[0]
+    found = load_search(search)
+    return Log(found.name, tuple(found.candidates.values()), found.result)
+
+
+def show(name: str) -> Shown:
+    """A candidate or an evaluation in full."""
+    entry = load_entry(name)
+    parent = _parent(entry)
+    patch = text_diff(parent.harness, entry.harness) if parent else ""
+    return Shown(
+        entry.name, entry.candidate, entry.measurement, (*entry.harness,), (*entry.memory,), patch
+    )
+
+
+def diff(first: str, second: str | None = None) -> Diff:
+    """What changed in the text, the score and the cost, and which tasks flipped.
+
+    Alone, a search means its baseline against its best, and a candidate its parent against it.
+    """
+    if second is not None:
+        before, after = load_entry(first), load_entry(second)
+    elif is_search(first):
+        before, after = load_entry(f"{first}/baseline"), load_entry(first)
+    elif parent := _parent(after := load_entry(first)):
+        before = parent
+    else:
+        raise InputError(f"{first} has no parent. Name a second candidate or run to compare with.")
+    old, new = _by_task(before), _by_task(after)
+    flipped = (
+        Flip(task, old[task], new[task]) for task in old if new.get(task, old[task]) != old[task]
+    )
+    patch = text_diff(before.harness, after.harness)
+    return Diff(patch, _row(before, None), _row(after, before), tuple(flipped))
+
+
+def compare(names: Sequence[str]) -> list[Row]:
+    """Evaluations or candidates side by side, each paired with the first."""
+    if len(names) < 2:
+        raise InputError("Name two or more evaluations or candidates to compare.")
+    first, *rest = map(load_entry, names)
+    for entry in rest:
+        if not _by_task(first).keys() & _by_task(entry):
+            raise InputError(
+                f"{first.name} and {entry.name} have no scored task in common. Evaluate both on "
+                "the same --tasks, --split, --limit and --seed."
+            )
+    return [_row(first, None), *(_row(entry, first) for entry in rest)]
+
+
+def graph(result: SearchResult) -> str:
+    """A search's generations, as git draws them."""
+    tags = f"--tags={TAGS}/{result.name}"
+    return str(git.Repo(result.repository).git.log("--graph", "--oneline", "--decorate", tags))
+
+
+def trace_of(name: str, task: str) -> Path:
+    """The trace of a task's first repeat under a candidate or an evaluation."""
+    folder = load_entry(name).folder
+    if folder is None:
+        raise InputError(f"The traces of {name} are not here. Name the search's folder instead.")
+    for path in folder.glob(f"episodes/*/{file_name(task)}.0.jsonl"):
+        return path
+    raise InputError(f"{name} has no trace of the task {task}. See {folder / 'episodes'}.")
+
+
+def _parent(entry: Entry) -> Entry | None:
+    if entry.candidate is None or entry.candidate.parent is None:
+        return None
+    return load_entry(f"{entry.name.rpartition('/')[0]}/{entry.candidate.parent}")
+
+
+def _by_task(entry: Entry) -> dict[str, float]:
+    return entry.measurement.by_task if entry.measurement else {}
+
+
+def _row(entry: Entry, base: Entry | None) -> Row:
+    if (found := entry.measurement) is None:
+        return Row(entry.name, False, None, None, None)
+    gain = paired_gain(_by_task(base), found.by_task) if base else None
+    return Row(entry.name, found.complete, found.score, found.episode, gain)

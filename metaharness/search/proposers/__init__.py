@@ -1,0 +1,24 @@
+"""The four proposers: a model, a command, a person, and `knobs`."""
+
+from metaharness.evaluation.bench import PROPOSER, Bench
+from metaharness.harness.sources import Harness
+from metaharness.search.proposers.builtin import BuiltIn
+from metaharness.search.proposers.command import Command
+from metaharness.search.proposers.knobs import Knobs
+from metaharness.search.proposers.manual import Manual
+from metaharness.search.proposers.protocol import Proposer
+
+
+def model_of(name: str) -> str | None:
+    """The model that `--proposer` names, if it names one."""
+    return None if name in ("knobs", "manual") or name.startswith("command:") else name
+
+
+def load_proposer(name: str, bench: Bench, baseline: Harness) -> Proposer:
+    if name == "knobs":
+        return Knobs(baseline)
+    if name == "manual":
+        return Manual()
+    if name.startswith("command:"):
+        return Command(name.removeprefix("command:"))
+    return BuiltIn(bench.models[PROPOSER])

@@ -1,0 +1,109 @@
+"""The built-in proposer: a model with tools over the workspace. It chooses what to read."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from metaharness.calls.caller import Caller
+from metaharness.errors import BadRequest
+from metaharness.evaluation.bench import PROPOSER
+from metaharness.search.proposers import tools
+from metaharness.search.proposers.protocol import GaveUp
+from metaharness.search.workspace import PROMPTS, Workspace
+from metaharness.traces.events import Answered, Start
+from metaharness.traces.writer import TraceWriter
+from metaharness.types import Message, Model, Reply, Request, Sampling
+
+MAX_TURNS = 60
+MAX_IDLE_TURNS = 3
+REPLY_TOKENS = 16_000
+CONTEXT_CHARS = 400_000  # of tool results; halved whenever the model finds a request too long
+LEAST_CONTEXT_CHARS = 2_000
+DROPPED = "[This result was dropped to save room. Ask again if you need it.]"
+
+
+class BuiltIn:
+    attempts: float = 1  # it gets each error from `submit`, in the same conversation
+    reads_traces = True
+    caveat = ""
+
+    def __init__(self, model: Model) -> None:
+        self.identity: Any = dict(model.identity)
+        self.name = f"model {self.identity['model']}"
+
+    async def write(self, workspace: Workspace, problem: str | None) -> None:
+        workspace.reset()  # on a resume, the recorded replies make the same edits again
+        prompts: Any = PROMPTS.get_template("builtin.md.j2").make_module({"turns": MAX_TURNS})
+        task = (workspace.path / "TASK.md").read_text(encoding="utf-8")
+        chat = _Conversation(
+            workspace, [Message("system", str(prompts).strip()), Message("user", task)]
+        )
+        idle = 0
+        for turns_left in reversed(range(MAX_TURNS)):
+            reply = await chat.ask()
+            if reply.finish == "length":  # a call may be cut off in the middle of a file
+                chat.messages += [
+                    Message("assistant", "[cut off]"),
+                    Message("user", prompts.cut_off),
+                ]
+            elif not reply.calls:
+                chat.messages += [reply.message(), Message("user", prompts.no_call)]
+            else:
+                chat.messages.append(reply.message())
+                for call in reply.calls:
+                    result = await tools.use(call, workspace)
+                    if result is tools.ACCEPTED:
+                        return
+                    chat.messages.append(Message("tool", result, call_id=call.id))
+                if turns_left == 5:
+                    chat.messages.append(Message("user", prompts.hurry))
+            idle = idle + 1 if reply.finish == "length" or not reply.calls else 0
+            if idle == MAX_IDLE_TURNS:
+                raise GaveUp(f"{idle} replies in a row were cut off or called no tool.")
+        raise GaveUp(f"Nothing valid was submitted in {MAX_TURNS} turns.")
+
+
+class _Conversation:
+    def __init__(self, workspace: Workspace, messages: list[Message]) -> None:
+        run = workspace.population.run
+        self.messages = messages
+        self._room = CONTEXT_CHARS
+        self._calls = 0
+        seed = run.bench.options.seed + workspace.number
+        self._caller = Caller(
+            run.gateway, [PROPOSER], workspace.records / "proposer-replies.jsonl", seed
+        )
+        self._trace = TraceWriter(workspace.records / "proposer.jsonl")
+        self._trace.write(Start())
+
+    async def ask(self) -> Reply:
+        while True:
+            self._make_room()
+            request = Request(tuple(self.messages), tools.SCHEMAS, Sampling(REPLY_TOKENS), PROPOSER)
+            request = self._caller.resolve(request)
+            self._calls += 1
+            self._trace.request(self._calls, request)
+            try:
+                recorded, reused = await self._caller.complete(request)
+            except BadRequest:  # not every provider marks an overflow as one
+                self._room = min(self._room, self._size()) // 2
+                if self._room < LEAST_CONTEXT_CHARS:
+                    raise
+            else:
+                self._trace.write(Answered(self._calls, recorded.reply, recorded.usd, reused))
+                return recorded.reply
+
+    def _size(self) -> int:
+        return sum(len(message.content) for message in self.messages if message.role == "tool")
+
+    def _make_room(self) -> None:
+        """Drop the oldest results, and many at once, as each change costs the prompt cache."""
+        if self._size() <= self._room:
+            return
+        *older, newest = [i for i, message in enumerate(self.messages) if message.role == "tool"]
+        for position in older:
+            if self._size() > self._room // 2:
+                self.messages[position] = replace(self.messages[position], content=DROPPED)
+        if len(content := self.messages[newest].content) > self._room // 2:
+            content = f"{content[: self._room // 2]}\n[The rest was cut to save room.]"
+            self.messages[newest] = replace(self.messages[newest], content=content)

@@ -1,0 +1,24 @@
+"""What the search asks of a proposer."""
+
+from typing import Any, Protocol
+
+from metaharness.search.workspace import Workspace
+
+
+class GaveUp(Exception):
+    """The proposer stopped without a proposal. Nothing in the workspace is committed."""
+
+
+class Exhausted(Exception):
+    """The proposer has nothing left to try."""
+
+
+class Proposer(Protocol):
+    name: str  # goes into each commit
+    identity: Any  # cannot change when the search resumes
+    attempts: float  # at one candidate
+    reads_traces: bool
+    caveat: str  # what the user is told at the start
+
+    async def write(self, workspace: Workspace, problem: str | None) -> None:
+        """Edit `candidate/` and write the hypothesis. `problem` is why the last attempt failed."""

@@ -1,0 +1,93 @@
+"""Checks a proposal before anything is paid for it. Each message is for the proposer to act on."""
+
+import re
+import time
+
+from metaharness.errors import BrokenHarness, InputError
+from metaharness.evaluation.rehearsal import rehearse
+from metaharness.harness.sources import MEMORY, Harness
+from metaharness.harness.trees import check_paths, read_folder
+from metaharness.search.population import Population
+from metaharness.search.records import Candidate
+from metaharness.search.workspace import HYPOTHESIS, Workspace
+from metaharness.types import Files
+
+MOST_QUOTED_TASKS = 4  # a few worked examples are a prompt; more are a table of answers
+_PARENT = re.compile(r"^[ *#-]*parent[*]*:[ *]*(.*?)[ *]*$", re.IGNORECASE | re.MULTILINE)
+
+
+async def accept(workspace: Workspace, proposer: str) -> tuple[Candidate, Harness]:
+    """The workspace's proposal, or `BrokenHarness`."""
+    population = workspace.population
+    text = read_hypothesis(workspace)
+    hypothesis = _PARENT.sub("", text).strip().lstrip("# ")
+    if not hypothesis:
+        raise BrokenHarness(f"{HYPOTHESIS} is missing or empty. Write it as TASK.md describes.")
+    parent = workspace.parent
+    if named := _PARENT.search(text):
+        valid = {str(n): n for n, each in population.candidates.items() if each.commit}
+        if named[1] not in valid:
+            raise BrokenHarness(f"{HYPOTHESIS}: the parent must be one of {', '.join(valid)}.")
+        parent = valid[named[1]]
+    harness = await checked_harness(workspace)
+    for number, earlier in population.candidates.items():
+        if earlier.commit and population.harness(number).hash == harness.hash:
+            raise BrokenHarness(f"candidate/ is the same as candidate {number}. Change something.")
+    return Candidate(workspace.number, parent, hypothesis, proposer, int(time.time())), harness
+
+
+def read_hypothesis(workspace: Workspace) -> str:
+    path = workspace.path / HYPOTHESIS
+    if path.is_symlink() or not path.is_file():
+        return ""
+    return path.read_text(encoding="utf-8-sig", errors="replace").replace("\0", "")
+
+
+async def checked_harness(workspace: Workspace) -> Harness:
+    population = workspace.population
+    if workspace.candidate.is_symlink() or not workspace.candidate.is_dir():
+        raise BrokenHarness("candidate/ must be a folder that holds the harness.")
+    harness = Harness(read_folder(workspace.candidate))
+    check_paths(harness.files)
+    if any(name.startswith(MEMORY) for name in harness.files):
+        raise BrokenHarness(f"Remove candidate/{MEMORY}: every candidate learns its own memory.")
+    harness.blueprint  # noqa: B018  # raises if a file is malformed
+    await _screen(population, harness.files)
+    bench, train = population.run.bench, population.splits.train
+    if bench.sandboxes(harness):
+        try:
+            await bench.sandbox.check()
+        except InputError:
+            raise BrokenHarness(
+                "This machine has no sandbox, and the user has not passed `--sandbox none`, so new "
+                "Python cannot run. Change only prompts, tools and settings."
+            ) from None
+    await rehearse(bench, harness, population.first_memory, train, strict=True)
+    return harness
+
+
+async def _screen(population: Population, files: Files) -> None:
+    """Flag task ids and tables of answers that the baseline did not have."""
+    task_set, splits = population.run.bench.task_set, population.splits
+    new, old = _letters(files), _letters(population.harness(0).files)
+
+    def added(text: str) -> bool:
+        letters = _letters({"": text.encode()})
+        return len(letters) >= 10 and letters in new and letters not in old
+
+    if any(added(task.id) for task in (*splits.train, *splits.dev, *splits.test)):
+        raise BrokenHarness("The candidate holds a task's id. It must work on tasks it never saw.")
+    # Labelled tasks are cheap to open. Of others, a proposer has seen only those played.
+    seen = (*splits.train, *splits.dev, *splits.test) if task_set.labelled else ()
+    goals = {await population.goal(task) for task in seen or splits.train[: splits.played]}
+    if sum(map(added, goals)) > MOST_QUOTED_TASKS:
+        raise BrokenHarness(
+            f"The candidate quotes more than {MOST_QUOTED_TASKS} tasks, which looks like a table "
+            "of answers. State the general rule, or use the stored examples."
+        )
+
+
+def _letters(files: Files) -> str:
+    """Without the quotes, escapes and line breaks that would hide a copy."""
+    text = b" ".join(files.values()).decode().casefold()
+    return re.sub(r"\\[nrt]|[\W_]", "", text)

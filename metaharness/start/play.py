@@ -1,0 +1,67 @@
+"""`play`: a person or a script in the agent's seat, with no harness and no model."""
+
+import asyncio
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import AsyncExitStack
+
+from metaharness.environments import load_tasks
+from metaharness.errors import InputError, nearest
+from metaharness.evaluation.looks import log_look
+from metaharness.evaluation.splits import choose_split, in_split, sample
+from metaharness.labels import is_finish
+from metaharness.types import Observation, Record, Task, TaskSet
+
+
+class Turn(Record, frozen=True):
+    observation: str
+    admissible: tuple[str, ...]
+    done: bool
+    won: bool
+
+
+def play(
+    tasks: str,
+    actions: Iterable[str],
+    *,
+    task: str | None = None,
+    split: str | None = None,
+    seed: int = 0,
+    engine: str = "direct",
+) -> Iterator[Turn]:
+    """Yield the start, then the result of each action until the episode ends."""
+    task_set = load_tasks(tasks, engine)
+    chosen = _choose(task_set, task, split, seed)
+    if chosen.split == "test" and len(task_set.tasks) > 1:
+        log_look(task_set, secrets.token_hex(8), "", f"play {chosen.id}")
+    stack = AsyncExitStack()
+    with asyncio.Runner() as loop:
+        try:
+            environment = loop.run(stack.enter_async_context(task_set.open(chosen)))
+            brief = environment.brief
+            seen = brief.observation
+            opening = (
+                seen.text if brief.goal in seen.text else f"{brief.goal}\n\n{seen.text}".strip()
+            )
+            yield Turn(opening, seen.admissible, False, False)
+            for action in actions:
+                if is_finish(action, seen.admissible):
+                    seen = Observation("", done=True)
+                else:
+                    seen = loop.run(environment.step(action))
+                won = seen.done and loop.run(environment.grade()).score == 1
+                yield Turn(seen.text, seen.admissible, seen.done, won)
+                if seen.done:
+                    return
+        finally:
+            loop.run(stack.aclose())
+
+
+def _choose(task_set: TaskSet, id: str | None, split: str | None, seed: int) -> Task:
+    tasks = {task.id: task for task in task_set.tasks}
+    if id is None:
+        split = split or ("train" if in_split(task_set.tasks, "train") else None)
+        return sample(in_split(task_set.tasks, choose_split(task_set.tasks, split)), 1, seed)[0]
+    if id not in tasks:
+        raise InputError(f"There is no task {id!r}. {nearest(id, tasks)}")
+    return tasks[id]

@@ -1,0 +1,1 @@
+"""One episode as append-only JSON Lines."""

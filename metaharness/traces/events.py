@@ -1,0 +1,58 @@
+"""The lines of a trace."""
+
+from metaharness.types import (
+    Action,
+    Brief,
+    Message,
+    Observation,
+    Outcome,
+    Record,
+    Reply,
+    Sampling,
+    Spec,
+    Tool,
+)
+
+
+class Start(Record, frozen=True, tag="start"):
+    spec: Spec | None = None  # a proposer's trace has neither
+    brief: Brief | None = None
+
+
+class Asked(Record, frozen=True, tag="request"):
+    """A message that an earlier request held stands as its number, counted from 0 in the trace."""
+
+    call: int
+    role: str
+    messages: tuple[Message | int, ...]
+    sampling: Sampling
+    tools: tuple[Tool, ...] | None = None  # None: as in the request before
+
+
+class Answered(Record, frozen=True, tag="reply"):
+    call: int
+    reply: Reply
+    usd: float | None
+    reused: bool = False  # it had been paid for already
+
+
+class Acted(Record, frozen=True, tag="action"):
+    turn: int
+    action: Action
+
+
+class Observed(Record, frozen=True, tag="observation"):
+    turn: int
+    observation: Observation
+
+
+class Noted(Record, frozen=True, tag="note"):
+    topic: str
+    text: str
+
+
+class End(Record, frozen=True, tag="end"):
+    outcome: Outcome
+
+
+Event = Start | Asked | Answered | Acted | Observed | Noted | End

@@ -1,0 +1,69 @@
+"""Reads a trace back."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from metaharness.errors import InputError
+from metaharness.storage import Log
+from metaharness.traces.events import Acted, Asked, End, Event, Noted, Observed, Start
+from metaharness.types import Action, Message, Outcome, Played, Request, Tool
+
+
+@dataclass(frozen=True)
+class Trace:
+    events: tuple[Event, ...]
+
+    @property
+    def start(self) -> Start:
+        return self.events[0] if self.events and isinstance(self.events[0], Start) else Start()
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """None while the episode is unfinished."""
+        return self.events[-1].outcome if self.events and isinstance(self.events[-1], End) else None
+
+    def requests(self) -> list[Request]:
+        """Every request, exactly as the model was given it."""
+        seen: list[Message] = []
+        tools: tuple[Tool, ...] = ()
+        requests = []
+        for event in self.events:
+            if isinstance(event, Asked):
+                seen += [message for message in event.messages if isinstance(message, Message)]
+                messages = tuple(seen[m] if isinstance(m, int) else m for m in event.messages)
+                tools = tools if event.tools is None else event.tools
+                requests.append(Request(messages, tools, event.sampling, event.role))
+        return requests
+
+    def steps(self) -> list[tuple[Action, str]]:
+        """Each turn's action, with the text that it drew."""
+        seen = {e.turn: e.observation.text for e in self.events if isinstance(e, Observed)}
+        acted = (event for event in self.events if isinstance(event, Acted))
+        return [(event.action, seen.get(event.turn, event.action.result)) for event in acted]
+
+
+def read_trace(path: str | Path) -> Trace:
+    if not Path(path).is_file():
+        raise InputError(f"There is no trace at {path}.")
+    return Trace(tuple(Log(Path(path)).read(Event)))
+
+
+def read_outcome(path: Path) -> Outcome | None:
+    """How an episode ended, from its last line alone. None if it has not."""
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        lines = path.read_bytes().rsplit(b"\n", 2)
+        if len(lines) == 3 and not lines[2]:
+            return msgspec.json.decode(lines[1], type=End).outcome
+    return None
+
+
+def as_played(trace: Trace) -> Played:
+    """A finished episode, as `learn` sees it."""
+    spec, brief, outcome = trace.start.spec, trace.start.brief, trace.outcome
+    assert spec and brief and outcome
+    notes = tuple((event.topic, event.text) for event in trace.events if isinstance(event, Noted))
+    steps = tuple(trace.steps())
+    return Played(brief, spec.task.id, steps, notes, outcome.score, outcome.feedback, outcome.label)

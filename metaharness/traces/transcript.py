@@ -1,0 +1,66 @@
+"""A trace as text, for people and for proposers."""
+
+from collections.abc import Iterator
+
+from metaharness.traces.events import Acted, Answered, Asked, End, Event, Noted, Observed, Start
+from metaharness.traces.reader import Trace
+from metaharness.types import Outcome
+
+
+def transcript(trace: Trace, prompts: bool = False) -> str:
+    """Replies, actions and results. `prompts` adds each message that the model was first sent."""
+    lines = [line for event in trace.events for line in _lines(event, prompts)]
+    return "\n".join(lines if trace.outcome else [*lines, "[unfinished]"])
+
+
+def parting(first: Trace, second: Trace, names: tuple[str, str]) -> str:
+    """Where two episodes of one task part, and how each goes on."""
+    steps = first.steps(), second.steps()
+    pairs = list(zip(*steps, strict=False))
+    shared = next((turn for turn, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    lines = [f"The first {shared} turns are the same."]
+    for name, trace, own in zip(names, (first, second), steps, strict=True):
+        lines += ["", f"{name}: {_ending(trace.outcome) if trace.outcome else 'unfinished'}"]
+        for turn, (action, result) in enumerate(own[shared:], shared + 1):
+            lines.append(f"{turn}. [{action.kind}] {action.text} -> {result}")
+    return "\n".join(lines)
+
+
+def _lines(event: Event, prompts: bool) -> Iterator[str]:
+    match event:
+        case Start(spec, brief) if spec:
+            yield f"[task] {spec.task.id}"
+            if brief:
+                yield f"[goal] {brief.goal}"
+                if brief.observation.text:
+                    yield f"[opening] {brief.observation.text}"
+        case Asked(call, role, messages) if prompts:
+            yield f"[request {call}, {role}]"
+            for message in messages:
+                if isinstance(message, int):
+                    yield f"  (message {message} again)"
+                else:
+                    yield f"  <{message.role}> {message.content}"
+        case Answered(reply=reply):
+            if reply.reasoning:
+                yield f"[reasoning] {reply.reasoning}"
+            calls = "".join(f" {call.name}({call.arguments})" for call in reply.calls)
+            yield f"[reply{', cut off' * (reply.finish == 'length')}] {reply.text}{calls}"
+        case Acted(turn, action):
+            yield f"[turn {turn}, {action.kind}] {action.text}"
+            if action.result:
+                yield f"[result] {action.result}"
+        case Observed(observation=observation) if observation.text:
+            yield f"[result] {observation.text}"
+        case Noted(topic, text):
+            yield f"[note: {topic}] {text}"
+        case End(outcome):
+            yield f"[end] {_ending(outcome)}"
+
+
+def _ending(outcome: Outcome) -> str:
+    score = "no score" if outcome.score is None else f"score {outcome.score:g}"
+    parts = [f"{outcome.stop}, {score}, {outcome.turns} turns, {outcome.usage.tokens} tokens."]
+    if outcome.label is not None:
+        parts.append(f"The right answer: {outcome.label}")
+    return " ".join(filter(None, [*parts, outcome.feedback, outcome.detail]))
