@@ -73,7 +73,8 @@ def _litellm(route: str, table: ModelTable) -> Model:
     _refuse(table, "api")
     _require("litellm", "litellm")
     client = LiteLLMClient(_endpoint(table, None, None))
-    return HostedModel(route, table, chat.wire("max_tokens"), client)
+    wire = chat.wire("max_tokens", blank_stops=False)  # a route may end at Anthropic
+    return HostedModel(route, table, wire, client)
 
 
 def _local(source: str, table: ModelTable) -> Model:

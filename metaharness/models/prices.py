@@ -22,7 +22,6 @@ PROVIDERS = {
     "gemini": "google",
     "moonshot": "moonshotai",
     "together_ai": "together",
-    "vertex_ai": "google",
     "xai": "x-ai",
 }
 

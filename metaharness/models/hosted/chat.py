@@ -18,24 +18,25 @@ FINISH: dict[str | None, Literal["length", "refusal"]] = {
 }
 
 
-def wire(cap: str) -> Wire:
+def wire(cap: str, blank_stops: bool = True) -> Wire:
     """The format, with the output cap sent under the name `cap`."""
-    return Wire(partial(_encode, cap), _decode)
+    return Wire(partial(_encode, cap, blank_stops), _decode)
 
 
-def _encode(cap: str, request: Request, table: ModelTable, seed: int) -> Encoded:
+def _encode(cap: str, blank_stops: bool, request: Request, table: ModelTable, seed: int) -> Encoded:
     sampling = request.sampling
+    stops = [stop for stop in sampling.stop if blank_stops or stop.strip()][:MOST_STOPS]
     body = {
         "messages": [_message(message) for message in request.messages],
         "tools": [function(tool) for tool in request.tools] or None,
         cap: sampling.max_tokens,
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
-        "stop": list(sampling.stop[:MOST_STOPS]) or None,
+        "stop": stops or None,
         "seed": seed % 2**31,  # some servers keep it in a signed 32-bit integer
         "reasoning_effort": table.reasoning_effort,
     }
-    return Encoded(body, {"stop": APPLIED_HERE} if len(sampling.stop) > MOST_STOPS else {})
+    return Encoded(body, {"stop": APPLIED_HERE} if len(stops) < len(sampling.stop) else {})
 
 
 def function(tool: Tool) -> Json:

@@ -66,6 +66,8 @@ class LiteLLMClient:
             return Unsupported(cause_and_fix, refused[0]) if refused else Refused(cause_and_fix)
         if isinstance(error, litellm.AuthenticationError | litellm.BadRequestError):
             return Refused(cause_and_fix)
+        if not self.endpoint.key and litellm.validate_environment(body["model"])["missing_keys"]:
+            return Refused(cause_and_fix)
         return self.endpoint.malformed(error)
 
     def _takes(self, name: str, body: Json) -> bool:

@@ -29,6 +29,8 @@ class LocalModel:
         for name in table.extra.keys() - {TEMPLATE_OPTIONS}:
             hint = nearest(name, [TEMPLATE_OPTIONS])
             raise InputError(f"Unknown key {name!r} in the extra of {table.model}. {hint}")
+        if not isinstance(table.extra.get(TEMPLATE_OPTIONS, {}), dict):
+            raise InputError(f"{TEMPLATE_OPTIONS} in the extra of {table.model} must be a table.")
         self._source, self._table = source, table
         self._worker = Worker(self._load)
 
