@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,7 +37,8 @@ def command(kind: str) -> Command:
         return _bubblewrap()
     if kind == "none":
         path = [str(PACKAGE.parent), *map(str, _site_packages())]
-        return Command([sys.executable, "-SP", *call("worker", path, kind)], ENVIRONMENT)
+        worker = [sys.executable, "-SP", *call("worker", path, kind)]
+        return Command(worker, ENVIRONMENT | {"TMPDIR": tempfile.gettempdir()})
     path = [str(PACKAGE.parent)]
     bridge = [sys.executable, "-P", *call("container", path, kind.partition(":")[2])]
     return Command(bridge, dict(os.environ), patience=900)  # it may have an image to build
@@ -68,6 +70,10 @@ def _bubblewrap() -> Command:
 
     sites = {f"{INSIDE}/site-{n}": site for n, site in enumerate(_site_packages())}
     mounts = {str(path): path for path in _runtime()} | sites | {f"{INSIDE}/metaharness": PACKAGE}
+    # An interpreter that lives in /tmp needs folders on its way that a hook cannot rename.
+    ways = {str(Path(*Path(t).parts[:3])) for t in mounts if t.startswith("/tmp/")}
+    for way in sorted(ways):
+        arguments += ["--tmpfs", way]
     for target, source in mounts.items():
         arguments += ["--ro-bind", str(source), target]
     covers = {
@@ -78,7 +84,7 @@ def _bubblewrap() -> Command:
     for cover in sorted(covers):
         arguments += ["--tmpfs", cover]
     # /proc too: when root starts the sandbox, its user owns the kernel's settings there.
-    for folder in (*sorted(covers), "/proc", "/dev", "/"):
+    for folder in (*sorted(covers | ways), "/proc", "/dev", "/"):
         arguments += ["--remount-ro", folder]
     arguments += [str(interpreter()), "-SP", *call("worker", [INSIDE, *sites], "bubblewrap")]
     return Command(arguments, ENVIRONMENT)

@@ -77,10 +77,10 @@ class Namespace:
         try:
             for folder in self._scratch:
                 for entry in folder.iterdir():
-                    if entry.is_dir() and not entry.is_symlink():
-                        shutil.rmtree(entry, ignore_errors=True)
-                    else:
+                    if entry.is_symlink() or not entry.is_dir():
                         entry.unlink()
+                    elif not entry.is_mount():
+                        shutil.rmtree(entry)
                 os.utime(folder)
             return self._state() == self._pristine
         except (OSError, RecursionError):

@@ -29,6 +29,27 @@ class Link:
 
     @classmethod
     async def start(cls, command: Command) -> "Link":
+        # Cancelled halfway, asyncio kills the process, and a bubblewrap killed so early leaves a
+        # child that waits for it for ever.
+        spawning = asyncio.create_task(cls._spawn(command))
+        try:
+            link = await asyncio.shield(spawning)
+        except asyncio.CancelledError:
+            with suppress(MachineError):
+                await (await spawning).close()
+            raise
+        try:
+            async with asyncio.timeout(command.patience):
+                await link.receive()
+        except TimeoutError:
+            raise MachineError(f"no answer in {command.patience:.0f} seconds") from None
+        finally:
+            if not link.ready:
+                await link.close()
+        return link
+
+    @classmethod
+    async def _spawn(cls, command: Command) -> "Link":
         try:
             with tempfile.TemporaryFile() as complaints:
                 process = await asyncio.create_subprocess_exec(
@@ -39,18 +60,9 @@ class Link:
                     stderr=complaints,
                     start_new_session=True,  # Ctrl-C is the host's to handle
                 )
-                link = cls(process, os.dup(complaints.fileno()))
+                return cls(process, os.dup(complaints.fileno()))
         except OSError as error:
             raise MachineError(str(error)) from error
-        try:
-            async with asyncio.timeout(command.patience):
-                await link.receive()
-        except TimeoutError:
-            raise MachineError(f"no answer in {command.patience:.0f} seconds") from None
-        finally:
-            if not link.ready:
-                await link.close()
-        return link
 
     @property
     def ready(self) -> bool:

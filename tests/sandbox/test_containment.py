@@ -112,14 +112,14 @@ async def test_scratch_space_is_limited(sandbox):
 async def test_the_same_worker_starts_the_next_episode_clean(sandbox):
     body = """
         import builtins
-        state.note("found", [hasattr(builtins, "answers"), os.listdir(), hash("seeded")])
+        state.note("found", [hasattr(builtins, "answers"), os.path.exists("folder"), hash("a")])
         state.note("worker", Path(f"/proc/{os.getppid()}/stat").read_text().split()[21])
         builtins.answers = 42
         Path("folder").mkdir()
         Path("folder/answers").write_text("42")
     """
     first = await notes(sandbox, body)
-    assert first["found"].startswith("[False, []")
+    assert first["found"].startswith("[False, False")
     assert await notes(sandbox, body) == first
 
 
@@ -186,7 +186,7 @@ async def test_a_hook_has_none_of_the_host_s_variables(sandbox):
 @isolating
 async def test_a_hook_sees_no_file_outside_and_no_game_s_code(sandbox, tmp_path):
     (tmp_path / "tasks.jsonl").write_text("the answers")
-    games = Path(metaharness.__file__).parent / "environments"
+    games = Path(metaharness.__file__).parent / "environments/__init__.py"
     outside = [
         str(p) for p in (tmp_path / "tasks.jsonl", __file__, games, "/etc/shadow", "/bin/ls")
     ]

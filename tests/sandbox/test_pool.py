@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 from metaharness.errors import InputError, MachineError
 from metaharness.sandbox import Sandbox, backends, limits
 from metaharness.sandbox.container import LABEL
+from metaharness.sandbox.link import Command, Link
 from tests.sandbox import podman
 from tests.sandbox.scripted import Host, children, notes, play, processes, until
 
@@ -24,7 +26,8 @@ WORKER = "state.note('worker', os.getppid())"
 
 
 @pytest.fixture
-async def sandbox(kind):
+async def sandbox(kind, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # a killed worker leaves its folder
     sandbox = Sandbox(kind)
     yield sandbox
     await sandbox.close()
@@ -87,9 +90,10 @@ async def test_an_installed_package_hides_its_games_too(sandbox, tmp_path, monke
     monkeypatch.syspath_prepend(installed.parent)
     body = """
         copies = [c for folder in sys.path for c in Path(folder).glob("metaharness/environments")]
-        state.note("files", [len(os.listdir(copy)) for copy in copies])
+        state.note("several", len(copies) > 1)
+        state.note("files", [name for copy in copies for name in os.listdir(copy)])
     """
-    assert await notes(sandbox, body) == {"files": "[0, 0]"}
+    assert await notes(sandbox, body) == {"several": "True", "files": "[]"}
 
 
 @bubblewrap
@@ -113,6 +117,18 @@ async def test_the_pool_grows_on_demand_and_closes(sandbox):
     assert await three() == workers
     await sandbox.close()
     assert workers.isdisjoint(processes())
+
+
+@pytest.mark.parametrize("turns", range(1, 8))
+async def test_a_start_that_is_cancelled_lets_the_worker_clean_up(tmp_path, turns):
+    command = Command(["/bin/sh", "-c", 'read line; : > "$0"', str(tmp_path / "cleaned")], {})
+    starting = asyncio.create_task(Link.start(command))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    starting.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await starting
+    assert (tmp_path / "cleaned").exists()
 
 
 @unsandboxed
