@@ -30,7 +30,7 @@ _Config = _table(
     _SHARED
     | {
         "eval": _table("Eval", _SHARED | {"split": str, "online": bool}),
-        "search": _table("Search", _SHARED | {"proposer": str, "iterations": int}),
+        "search": _table("Search", _SHARED | {"proposer": str, "iterations": int, "guidance": str}),
         "models": dict[str, ModelTable],
     },
 )

@@ -94,6 +94,7 @@ def search(
     options: Options,
     name: Annotated[str | None, typer.Option(help="Candidates are tagged mh/NAME/N.")] = None,
     iterations: Annotated[int, typer.Option(help="Proposals to ask for.")] = 10,
+    guidance: Annotated[str, typer.Option(help="Your own words for the proposer.")] = "",
     repository: Annotated[Path | None, typer.Option(help="Commit here, not in this one.")] = None,
     dry_run: DryRun = False,
     json: Json = False,
@@ -109,7 +110,9 @@ def search(
             guess = api.estimate_search(*arguments, iterations=iterations)
         return print_json(guess) if json else views.estimate(guess)
     with running():
-        result = api.search(*arguments, name=name, iterations=iterations, repository=repository)
+        result = api.search(
+            *arguments, name=name, iterations=iterations, guidance=guidance, repository=repository
+        )
     if json:
         print_json(result)
     else:

@@ -53,8 +53,11 @@ def candidate_folder(run_folder: Path, number: int) -> Path:
 
 
 class Population:
-    def __init__(self, run: Run, splits: Splits, first_memory: Tree, lineage: Lineage) -> None:
+    def __init__(
+        self, run: Run, splits: Splits, first_memory: Tree, lineage: Lineage, guidance: str
+    ) -> None:
         self.run, self.splits, self.first_memory, self.lineage = run, splits, first_memory, lineage
+        self.guidance = guidance  # the user's, for the proposer
         self.candidates: dict[int, Candidate] = {}
         self._goals: dict[str, str] = {}
 

@@ -58,6 +58,7 @@ def search(
     *,
     name: str | None = None,
     iterations: int = ITERATIONS,
+    guidance: str = "",
     repository: Path | None = None,
 ) -> SearchResult:
     """Search for a better harness. Calling it again with the same arguments resumes the search.
@@ -73,7 +74,7 @@ def search(
             with open_run(bench, "search", settings, name or "") as run:
                 repo = _repository(repository, run.folder)
                 lineage = Lineage(repo, name or f"search-{run.id[:6]}", run.id)
-                population = Population(run, plan.splits, plan.memory, lineage)
+                population = Population(run, plan.splits, plan.memory, lineage, guidance)
                 _announce(population, plan)
                 title = f"Baseline: {Path(harness).name}"
                 ending = await run_search(

@@ -104,6 +104,7 @@ class Workspace:
             models=bench.identities,
             limits=bench.limits,
             options=bench.options,
+            guidance=population.guidance,
         )
 
 

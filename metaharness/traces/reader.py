@@ -64,6 +64,9 @@ def as_played(trace: Trace) -> Played:
     """A finished episode, as `learn` sees it."""
     spec, brief, outcome = trace.start.spec, trace.start.brief, trace.outcome
     assert spec and brief and outcome
-    notes = tuple((event.topic, event.text) for event in trace.events if isinstance(event, Noted))
+    # Only the sandbox keeps what a hook prints, and learning must not depend on where it ran.
+    notes = tuple(
+        (e.topic, e.text) for e in trace.events if isinstance(e, Noted) and e.topic != "output"
+    )
     steps = tuple(trace.steps())
     return Played(brief, spec.task.id, steps, notes, outcome.score, outcome.feedback, outcome.label)
