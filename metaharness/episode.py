@@ -55,9 +55,9 @@ async def run_episode(
     caller: Caller,
     trace: TraceWriter,
 ) -> Outcome:
-    limits = spec.limits
-    trace.write(Start(spec, environment.brief))
-    job = Play(harness, memory, spec.seed, environment.brief, limits.turns, limits.free_meta)
+    limits, brief = spec.limits, environment.brief
+    trace.write(Start(spec, brief))
+    job = Play(harness, memory, spec.seed, brief, limits.turns, limits.free_meta, spec.learning)
     outcome, _ = await Doors(limits, caller, trace, environment).serve(runner, job)
     if outcome.stop != "errored":
         try:
@@ -80,7 +80,7 @@ class Doors:
         self._environment = environment
         self._admissible = environment.brief.observation.admissible if environment else ()
         self._tally = Outcome("finished", None, usd=0.0)
-        self._over = False
+        self._over, self._serving = False, True
         self._halt: Exception | None = None
         self._calls = self._calls_this_turn = 0
         self._waiting: dict[int, tuple[int, float | None]] = {}  # worst cases in flight
@@ -98,7 +98,7 @@ class Doors:
             pass
         except* Exception as group:
             self._fail(group.exceptions[0])
-        self._over = True
+        self._over, self._serving = True, False
         if self._halt:
             raise self._halt
         return self._tally, result
@@ -152,9 +152,11 @@ class Doors:
                 return seen
 
     def note(self, topic: str, text: str) -> None:
-        if not self._over:
-            with self._door():
+        if self._serving:
+            try:
                 self._trace.write(Noted(topic, text))
+            except OSError as error:
+                self._fail(error)
 
     def _check_limits(self, worst: tuple[int, float | None]) -> None:
         limits, tally, pending = self._limits, self._tally, [worst, *self._waiting.values()]

@@ -226,6 +226,7 @@ class Play(Record, frozen=True, tag="play"):
     brief: Brief
     max_turns: int
     free_meta: bool = False
+    learning: bool = False
 
 
 class Learn(Record, frozen=True, tag="learn"):
@@ -264,6 +265,7 @@ class Spec(Record, frozen=True):
     seed: int
     models: dict[str, dict[str, Any]]  # role -> identity
     limits: Limits
+    learning: bool = False  # a paid `learn` will read this episode
 
 
 Stop = Literal[

@@ -3,6 +3,31 @@ from pathlib import Path
 
 import pytest
 
+from tests.mocks import MockServer
+
+# `local/` sets this too, but a test may import torch first.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty working folder, where git has no identity and retries do not wait."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
+    monkeypatch.setattr("metaharness.calls.gateway.FIRST_WAIT", 0.001)
+    return tmp_path
+
+
+@pytest.fixture
+def provider(project, monkeypatch):
+    """A mock of the hosted models, which the environment points to. Set its `policy`."""
+    with MockServer() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+    assert not server.rejected
+
 
 @pytest.fixture
 def need():

@@ -24,9 +24,13 @@ def commit(state: State, subgoal: str = "", status: str = "", after: str = "") -
     return state.progress.view() or "The plan is empty."
 
 
-def recall(state: State, query: str = "") -> str:
+def lessons_for(state: State, query: str = "") -> list[experience.Lesson]:
     count = state.settings.bpe.recall_count
-    lessons = state.bank.recall(query or state.goal, state.brief.task_type, count)
+    return state.bank.recall(query or state.goal, state.brief.task_type, count)
+
+
+def recall(state: State, query: str = "") -> str:
+    lessons = lessons_for(state, query)
     if lessons:
         state.note(RECALLED, " ".join(str(lesson.id) for lesson in lessons))
     return experience.view(lessons) or "No lesson matches."

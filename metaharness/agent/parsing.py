@@ -39,6 +39,8 @@ def from_text(
 ) -> Intent:
     text = without_thoughts(reply.text)
     tagged = _ACTION.search(text)
+    if not (tagged or "</think>" in reply.text or reply.finish == "length"):
+        tagged = _ACTION.search(reply.text)  # a whole reply that only forgot to close its thought
     if tagged and (tagged[2] or reply.finish != "length"):
         text = tagged[1].strip()
     elif not (format == "plain" or (wants_answer and _is_answer(text, admissible))):
@@ -50,7 +52,7 @@ def from_text(
     if text in admissible or (wants_answer and admissible and _is_answer(text, admissible)):
         return Intent(text)
     name, *rest = text.split(maxsplit=1)
-    argument = "".join(rest)
+    argument = re.sub(r"\A\[([^\[\]]*)\]\Z", r"\1", "".join(rest))  # the paper writes `track [mug]`
     if name.casefold() == "finish" and wants_answer and argument:
         return Intent(argument)
     if tool := tools.get(name.casefold()):

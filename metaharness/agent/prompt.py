@@ -12,8 +12,9 @@ class Prompter:
     def __init__(self, state: State) -> None:
         self._state = state
         self._examples = _choose_examples(state)
-        always = state.settings.bpe.mode == "always" and state.settings.bpe.experience
-        self._experience = meta.recall(state) if always else ""
+        bpe = state.settings.bpe
+        self._experience = meta.recall(state) if bpe.mode == "always" and bpe.experience else ""
+        self._matching = len(meta.lessons_for(state)) if bpe.uses("experience") else 0
         self._opening: list[Message] = []  # the conversation policy's fixed start
         self._exchanges: list[list[Message]] = []
         self._unanswered: tuple[Reply, list[str]] | None = None
@@ -55,6 +56,8 @@ class Prompter:
             "belief": meta.track(state) if always and bpe.belief else "",
             "progress": meta.commit(state) if always and bpe.progress else "",
             "experience": self._experience,
+            "unread_lessons": 0 if always or "recall" in state.latest else self._matching,
+            "learning": state.learning,
             "vars": state.settings.vars | await state.hooks.call("variables", {}, state),
         }
 

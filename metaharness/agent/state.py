@@ -79,6 +79,7 @@ class State(Context):
         self.steps: list[Step] = []
         self.latest: dict[str, Step] = {}  # the last "command", "commit" and "recall"
         self.turns_left = job.max_turns
+        self.learning = job.learning
         self.belief: Belief = ADAPTERS.get(job.brief.domain, Journal)()
         self.progress = Progress(self.settings.bpe.max_subgoals)
         self.scratch: dict[str, Any] = {}

@@ -18,7 +18,7 @@ MAX_SECONDS = 5
 TURN_VARIABLES = frozenset(
     {"goal", "instructions", "task_type", "wants_answer", "opening", "observation", "admissible"}
     | {"history", "turn", "turns_left", "advice", "tools", "examples", "settings", "vars"}
-    | {"belief", "progress", "experience"}
+    | {"belief", "progress", "experience", "unread_lessons", "learning"}
 )
 CONSOLIDATION_VARIABLES = frozenset(
     {"lessons", "episodes", "pending", "task_types", "settings", "vars"}

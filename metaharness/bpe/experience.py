@@ -18,6 +18,9 @@ TITLES: dict[Category, str] = {
     "search": "Where to look first",
 }
 
+# Sharing only such a word is no match.
+_FILLERS = {"a", "an", "and", "at", "in", "is", "it", "of", "on", "some", "the", "to", "with"}
+
 
 class Lesson(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     id: int
@@ -43,7 +46,8 @@ class Bank(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     def recall(self, query: str, task_type: str = "", count: int = 3) -> list[Lesson]:
         """The best matches of each category. A task type's own lessons need no shared word."""
         found: dict[Category, list[Lesson]] = {category: [] for category in TITLES}
-        for position, score in self._index.rank(query):
+        words = [word for word in query.split() if word.casefold() not in _FILLERS]
+        for position, score in self._index.rank(" ".join(words)):
             lesson = self.lessons[position]
             fits = lesson.task_type == task_type if lesson.task_type else score > 0
             if fits and len(found[lesson.category]) < count:

@@ -82,14 +82,18 @@ class Ledger:
     def confirmed(self) -> Amount:
         return self._settled
 
+    def require(self, amount: Amount, purpose: str) -> None:
+        if option := (self.spent + self.held + amount).over(self.cap):
+            kept = ", after what is kept for the verdict" if self.held.calls else ""
+            raise BudgetSpent(f"{option} has no room for {purpose}{kept}. Raise it to go on.")
+
     async def reserve(self, role: str, usd: float | None, tokens: int) -> int:
         """Wait for room under the caps. Calls in flight make some, as they settle for less."""
         worst = Amount(usd or 0, tokens, 1)
-        while option := (self.spent + self.held + worst).over(self.cap):
-            if not self._in_flight:
-                raise BudgetSpent(f"The next call could pass {option}. Raise it to go on.")
+        while self._in_flight and (self.spent + self.held + worst).over(self.cap):
             self._changed.clear()
             await self._changed.wait()
+        self.require(worst, "the next call at its worst case")
         entry = Reserved(self._next_id, role, usd, tokens)
         self._record(entry)
         self._in_flight += 1

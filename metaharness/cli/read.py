@@ -41,7 +41,8 @@ def show(
 
     if task or name.endswith(".jsonl"):
         trace = api.read_trace(trace_of(name, task) if task else name)
-        output.print_json(trace) if json else output.say(transcript(trace, prompts))
+        calls = range(len(trace.events) * prompts)
+        output.print_json(trace) if json else output.say(transcript(trace, calls))
     else:
         (output.print_json if json else views.shown)(api.show(name))
 

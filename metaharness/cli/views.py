@@ -67,6 +67,11 @@ def log(found: Log) -> None:
     print_table(columns, map(cells, found.candidates))
     say()
     if found.result:
+        best = found.candidates[found.result.best.number].dev
+        if best and best.episode and not best.episode.calls:
+            say(
+                "The best candidate never calls the model: its score is its code's alone.", "yellow"
+            )
         _verdict(found.result)
 
 

@@ -17,9 +17,9 @@ from metaharness.evaluation.progress import progress_bar
 from metaharness.harness.sources import Harness, Tree
 from metaharness.harness.trees import check_paths, read_folder, write_folder
 from metaharness.traces.events import End, Noted, Start
-from metaharness.traces.reader import as_played, read_outcome, read_trace
+from metaharness.traces.reader import Trace, as_played, read_outcome, read_trace
 from metaharness.traces.writer import TraceWriter
-from metaharness.types import Files, Host, Job, Learn, Limits, Outcome, Played, Task
+from metaharness.types import Files, Host, Job, Learn, Limits, Outcome, Played, Task, TaskSet
 
 log = logging.getLogger("metaharness")
 
@@ -37,14 +37,10 @@ class Learner:
 
     async def store_examples(self, tasks: Sequence[Task]) -> None:
         """Hand over labelled tasks without playing them, which costs nothing."""
-        task_set = self.run.bench.task_set
-        if tasks and task_set.labelled and self.harness.blueprint.keeps_examples:
-            examples = []
-            for task in tasks:
-                async with task_set.open(task) as environment:
-                    label = (await environment.grade()).label
-                    examples.append(Played(environment.brief, task.id, label=label))
-            await self._learn(examples, may_call=False)
+        if self.harness.blueprint.keeps_examples and (
+            examples := await labelled(self.run.bench.task_set, tasks)
+        ):
+            await self.learn(examples, may_call=False)
 
     async def play(self, tasks: Sequence[Task], title: str, paid: bool, repeats: int = 1) -> None:
         """Play tasks in order, learning after each batch. Only `paid` learning may call a model."""
@@ -53,12 +49,12 @@ class Learner:
         size = run.bench.options.learn_batch if learns else max(len(tasks), 1)
         with progress_bar(title, len(tasks) * repeats, run.ledger) as bar:
             for batch in (tasks[start : start + size] for start in range(0, len(tasks), size)):
-                await play(run, self.harness, self.memory, batch, self.folder, bar, repeats)
+                await play(run, self.harness, self.memory, batch, self.folder, bar, repeats, paid)
                 if learns:
                     paths = [trace_path(self.folder, t, n) for t in batch for n in range(repeats)]
                     for path in paths:
                         _require_success(read_outcome(path))
-                    await self._learn([as_played(read_trace(path)) for path in paths], paid)
+                    await self.learn([as_played(read_trace(path)) for path in paths], paid)
 
     def warn(self) -> None:
         if self.problems:
@@ -68,20 +64,23 @@ class Learner:
                 f"The first ended as {first.stop}: {first.detail}"
             )
 
-    async def _learn(self, episodes: list[Played], may_call: bool) -> None:
+    async def learn(self, episodes: list[Played], may_call: bool) -> Trace:
+        """Take one step."""
         self._steps += 1
         path = self.folder / "learning" / f"{self._steps}.jsonl"
         outcome = read_outcome(path)
         if not outcome or outcome.stop == "errored":
             outcome = await self._run_step(path, episodes, may_call)
         _require_success(outcome)
-        for event in read_trace(path).events:
+        trace = read_trace(path)
+        for event in trace.events:
             if isinstance(event, Noted) and event.topic == "warning":
                 log.warning(f"{event.text} ({path})")
         if outcome.memory:
             self.memory = Tree(read_folder(snapshot_folder(self.run, outcome.memory)))
         else:
             self.problems.append(outcome)
+        return trace
 
     async def _run_step(self, path: Path, episodes: list[Played], may_call: bool) -> Outcome:
         bench, trace = self.run.bench, TraceWriter(path)
@@ -105,6 +104,16 @@ class Learner:
             outcome = replace(outcome, detail="`learn` called a model while may_call was false.")
         trace.write(End(outcome))
         return outcome
+
+
+async def labelled(task_set: TaskSet, tasks: Sequence[Task]) -> list[Played]:
+    """Tasks as examples that were not played. None, unless the task set has labels."""
+    examples = []
+    for task in tasks if task_set.labelled else ():
+        async with task_set.open(task) as environment:
+            label = (await environment.grade()).label
+            examples.append(Played(environment.brief, task.id, label=label))
+    return examples
 
 
 def snapshot_folder(run: Run, hash: str) -> Path:

@@ -29,6 +29,7 @@ async def play(
     folder: Path,
     bar: Bar,
     repeats: int = 1,
+    learning: bool = False,
 ) -> None:
     """Write each episode's trace under `folder`.
 
@@ -43,7 +44,7 @@ async def play(
         nonlocal failures
         while not halts and (episode := next(pending, None)):
             try:
-                outcome = await _play_one(run, harness, memory, *episode, folder)
+                outcome = await _play_one(run, harness, memory, *episode, folder, learning)
             except Exception as error:
                 halts.append(error)
                 return
@@ -60,13 +61,15 @@ async def play(
 
 
 async def _play_one(
-    run: Run, harness: Harness, memory: Tree, task: Task, repeat: int, folder: Path
+    run: Run, harness: Harness, memory: Tree, task: Task, repeat: int, folder: Path, learning: bool
 ) -> Outcome:
     path, bench = trace_path(folder, task, repeat), run.bench
     if (outcome := read_outcome(path)) and outcome.score is not None:
         return outcome
     seed = int(digest(bench.options.seed, task.id, repeat)[:7], 16)
-    spec = Spec(harness.hash, memory.hash, task, repeat, seed, bench.identities, bench.limits)
+    spec = Spec(
+        harness.hash, memory.hash, task, repeat, seed, bench.identities, bench.limits, learning
+    )
     # Candidates share their replies, but for the verdict: each plays `test` afresh.
     shared = folder if task.split == "test" else run.folder
     replies = shared / "replies" / f"{file_name(task.id)}.{repeat}.jsonl"

@@ -28,6 +28,7 @@ async def run_search(
     with ending.caught():
         for number in range(max(iterations + 1, len(candidates))):
             if number not in candidates:
+                run.ledger.require(Amount(calls=1), "another candidate")
                 try:
                     population.add(*await propose(population, number, proposer))
                 except Exhausted as end:

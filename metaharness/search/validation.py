@@ -4,15 +4,15 @@ import re
 import time
 
 from metaharness.errors import BrokenHarness, InputError
+from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.rehearsal import rehearse
 from metaharness.harness.sources import MEMORY, Harness
 from metaharness.harness.trees import check_paths, read_folder
 from metaharness.search.population import Population
 from metaharness.search.records import Candidate
-from metaharness.search.workspace import HYPOTHESIS, Workspace
+from metaharness.search.workspace import HYPOTHESIS, MOST_QUOTED_TASKS, Workspace
 from metaharness.types import Files
 
-MOST_QUOTED_TASKS = 4  # a few worked examples are a prompt; more are a table of answers
 _PARENT = re.compile(r"^[ *#-]*parent[*]*:[ *]*(.*?)[ *]*$", re.IGNORECASE | re.MULTILINE)
 
 
@@ -54,6 +54,12 @@ async def checked_harness(workspace: Workspace) -> Harness:
     harness.blueprint  # noqa: B018  # raises if a file is malformed
     await _screen(population, harness.files)
     bench, train = population.run.bench, population.splits.train
+    await require_sandbox(bench, harness)
+    await rehearse(bench, harness, population.first_memory, train, strict=True)
+    return harness
+
+
+async def require_sandbox(bench: Bench, harness: Harness) -> None:
     if bench.sandboxes(harness):
         try:
             await bench.sandbox.check()
@@ -62,8 +68,6 @@ async def checked_harness(workspace: Workspace) -> Harness:
                 "This machine has no sandbox, and the user has not passed `--sandbox none`, so new "
                 "Python cannot run. Change only prompts, tools and settings."
             ) from None
-    await rehearse(bench, harness, population.first_memory, train, strict=True)
-    return harness
 
 
 async def _screen(population: Population, files: Files) -> None:

@@ -19,6 +19,7 @@ from metaharness.types import Files, Task
 
 HYPOTHESIS = "HYPOTHESIS.md"
 ERROR = "ERROR.md"
+MOST_QUOTED_TASKS = 4  # a few worked examples are a prompt; more are a table of answers
 PROMPTS = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "prompts"),
     undefined=jinja2.StrictUndefined,
@@ -91,6 +92,14 @@ class Workspace:
         }
         return files | {f"{part}/{n}": d for part, own in parts.items() for n, d in own.items()}
 
+    def _flips(self, candidate: Candidate) -> str:
+        parent = None if candidate.parent is None else self.population.candidates[candidate.parent]
+        if not (parent and parent.dev and candidate.dev):
+            return "-"
+        new = candidate.dev.by_task
+        changes = [new[task] - score for task, score in parent.dev.by_task.items()]
+        return f"{sum(c > 0 for c in changes)} better, {sum(c < 0 for c in changes)} worse"
+
     def _task(self) -> str:
         population, bench = self.population, self.population.run.bench
         ranked = ranking(population.candidates.values())
@@ -98,12 +107,14 @@ class Workspace:
             number=self.number,
             leader=population.leader.number,
             ranked=ranked,
+            flips={each.number: self._flips(each) for each in ranked},
             unranked=[each for each in population.candidates.values() if each not in ranked],
             tasks=bench.task_set,
             splits=population.splits,
             models=bench.identities,
             limits=bench.limits,
             options=bench.options,
+            most_quoted=MOST_QUOTED_TASKS,
             guidance=population.guidance,
         )
 

@@ -1,15 +1,21 @@
 """A trace as text, for people and for proposers."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from metaharness.traces.events import Acted, Answered, Asked, End, Event, Noted, Observed, Start
 from metaharness.traces.reader import Trace
 from metaharness.types import Outcome
 
 
-def transcript(trace: Trace, prompts: bool = False) -> str:
-    """Replies, actions and results. `prompts` adds each message that the model was first sent."""
-    lines = [line for event in trace.events for line in _lines(event, prompts)]
+def transcript(trace: Trace, prompts: Container[int] = ()) -> str:
+    """Replies, actions and results, with the exact messages of the calls numbered in `prompts`."""
+    requests, lines = iter(trace.requests()), list[str]()
+    for event in trace.events:
+        if not isinstance(event, Asked):
+            lines += _lines(event)
+        elif (request := next(requests)) and event.call in prompts:
+            lines.append(f"[request {event.call}, {request.role}]")
+            lines += [f"  <{message.role}> {message.content}" for message in request.messages]
     return "\n".join(lines if trace.outcome else [*lines, "[unfinished]"])
 
 
@@ -26,7 +32,7 @@ def parting(first: Trace, second: Trace, names: tuple[str, str]) -> str:
     return "\n".join(lines)
 
 
-def _lines(event: Event, prompts: bool) -> Iterator[str]:
+def _lines(event: Event) -> Iterator[str]:
     match event:
         case Start(spec, brief) if spec:
             yield f"[task] {spec.task.id}"
@@ -34,13 +40,6 @@ def _lines(event: Event, prompts: bool) -> Iterator[str]:
                 yield f"[goal] {brief.goal}"
                 if brief.observation.text:
                     yield f"[opening] {brief.observation.text}"
-        case Asked(call, role, messages) if prompts:
-            yield f"[request {call}, {role}]"
-            for message in messages:
-                if isinstance(message, int):
-                    yield f"  (message {message} again)"
-                else:
-                    yield f"  <{message.role}> {message.content}"
         case Answered(reply=reply):
             if reply.reasoning:
                 yield f"[reasoning] {reply.reasoning}"

@@ -5,7 +5,7 @@ from pathlib import Path
 from metaharness.errors import InputError
 from metaharness.search.workspace import Workspace
 
-PAGE = 16_000
+PAGE = 24_000
 
 
 def inside(workspace: Workspace, name: str) -> Path:

@@ -1,5 +1,6 @@
 """The built-in proposer's tools. Each struct is a schema, and its docstring the description."""
 
+import csv
 import errno
 import inspect
 import re
@@ -11,8 +12,9 @@ import regex
 from msgspec import Meta
 
 from metaharness.errors import InputError, nearest
-from metaharness.evaluation.learning import Learner
-from metaharness.harness.trees import write_folder
+from metaharness.evaluation.learning import Learner, labelled
+from metaharness.harness.sources import Harness
+from metaharness.harness.trees import read_folder, write_folder
 from metaharness.search.proposers.files import (
     editable,
     existing,
@@ -21,9 +23,10 @@ from metaharness.search.proposers.files import (
     page,
     text_of,
 )
-from metaharness.search.validation import accept, checked_harness
+from metaharness.search.validation import accept, checked_harness, require_sandbox
 from metaharness.search.workspace import HYPOTHESIS, Workspace, train_traces
 from metaharness.storage import digest
+from metaharness.traces.events import Noted
 from metaharness.traces.reader import read_trace
 from metaharness.traces.transcript import parting, transcript
 from metaharness.types import Tool, ToolCall
@@ -66,11 +69,11 @@ class Read(Use, frozen=True):
 
 class Trace(Use, frozen=True):
     """Read a trace, or every trace in a folder, as a transcript: replies, actions, results and the
-    ending. `prompts` adds the exact messages sent to the model, and `failed` keeps only the traces
-    that scored under 1."""
+    ending. `prompts` lists the model calls, counted from 1, whose exact messages to add. `failed`
+    keeps only the traces that scored under 1."""
 
     path: str
-    prompts: bool = False
+    prompts: tuple[int, ...] = ()
     failed: bool = False
     offset: Offset = 0
 
@@ -106,7 +109,7 @@ class Grep(Use, frozen=True):
 
 
 class Compare(Use, frozen=True):
-    """Compare two candidates' train traces: the tasks whose score differs. With `file`, such as
+    """Compare two candidates' train traces: each task's score, turns and tokens. With `file`, such as
     003.jsonl, show where that task's two episodes part."""
 
     first: int
@@ -119,10 +122,7 @@ class Compare(Use, frozen=True):
         if self.file:
             a, b = (read_trace(existing(workspace, f"{f}/{self.file}")) for f in folders)
             return page(parting(a, b, (folders[0], folders[1])), self.offset)
-        indexes = (text_of(existing(workspace, f"{f}/index.tsv")).splitlines()[1:] for f in folders)
-        before, after = (dict(line.split("\t")[:2] for line in index) for index in indexes)
-        lines = [f"{n}: {s} -> {after[n]}" for n, s in before.items() if after.get(n, s) != s]
-        return page("\n".join(lines) or "Every train task has the same score.", self.offset)
+        return page(_side_by_side(workspace, *folders), self.offset)
 
 
 class StartFrom(Use, frozen=True):
@@ -176,8 +176,9 @@ class Delete(Use, frozen=True):
 
 class SmokeTest(Use, frozen=True):
     """Check that candidate/ is valid, which is free. With `files`, names from a train index such as
-    003.jsonl, also play those tasks with the real model, which is paid for.
-    The traces go to smoke/."""
+    003.jsonl, also play those tasks with the real model, which is paid for: you get their results
+    beside the parent's, and their transcripts. The raw traces go to smoke/. Any stored examples are
+    all those of train but these tasks."""
 
     files: Annotated[tuple[str, ...], Meta(max_length=5)] = ()
 
@@ -195,11 +196,33 @@ class SmokeTest(Use, frozen=True):
         await learner.store_examples([t for t in population.splits.train if t not in chosen])
         await learner.play(chosen, "smoke test", paid=False)
         write_folder(workspace.path / "smoke", train_traces(folder, played))
-        return await Trace("smoke").run(workspace)
+        table = _side_by_side(workspace, f"history/{workspace.parent}/train", "smoke")
+        return f"The candidate is valid.\n{table}\n\n{await Trace('smoke').run(workspace)}"
+
+
+class RunPython(Use, frozen=True):
+    """Run Python in the sandbox, free of charge, and get the end of what it prints. It sees the
+    names of candidate/hooks.py, and the `state` that `learn` gets, with the parent's memory and all
+    labelled train examples. It cannot call a model. Use it to try an idea over all of them."""
+
+    code: str
+
+    async def run(self, workspace: Workspace) -> str:
+        population, files = workspace.population, read_folder(workspace.candidate)
+        call = f"\ndef learn(state, *_):\n    exec({self.code!r}, globals() | {{'state': state}})\n"
+        harness = Harness(files | {"hooks.py": files.get("hooks.py", b"") + call.encode()})
+        await require_sandbox(population.run.bench, harness)
+        folder = workspace.records / "python" / digest(harness.hash, workspace.parent)[:12]
+        learner = Learner(population.run, harness, population.memory(workspace.parent), folder)
+        examples = await labelled(population.run.bench.task_set, population.splits.train)
+        trace = await learner.learn(examples, may_call=False)
+        printed = [event.text for event in trace.events if isinstance(event, Noted)]
+        return "\n".join([*printed, *(each.detail for each in learner.problems)]) or "No output."
 
 
 class Submit(Use, frozen=True):
-    """Write HYPOTHESIS.md and hand in candidate/. If it is turned down, you get the error."""
+    """Write HYPOTHESIS.md and hand in candidate/. If it is turned down, you get the error. If it is
+    accepted, this conversation ends."""
 
     hypothesis: Annotated[str, Meta(description="The text of HYPOTHESIS.md, as TASK.md describes.")]
 
@@ -207,6 +230,21 @@ class Submit(Use, frozen=True):
         workspace.write(HYPOTHESIS, self.hypothesis)
         await accept(workspace, "")
         return ACCEPTED
+
+
+def _side_by_side(workspace: Workspace, *folders: str) -> str:
+    def rows(folder: str) -> dict[str, dict[str, str]]:
+        lines = text_of(existing(workspace, f"{folder}/index.tsv")).splitlines()
+        return {row["file"]: row for row in csv.DictReader(lines, delimiter="\t")}
+
+    before, after = map(rows, folders)
+    lines = [" -> ".join(folders)]
+    for name in sorted(before.keys() & after.keys()):
+        changes = (
+            f"{k} {before[name][k]} -> {after[name][k]}" for k in ("score", "turns", "tokens")
+        )
+        lines.append(f"{name}: {', '.join(changes)}")
+    return "\n".join(lines)
 
 
 _USES = {re.sub(r"\B([A-Z])", r"_\1", use.__name__).lower(): use for use in Use.__subclasses__()}

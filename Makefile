@@ -1,0 +1,23 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+EXTRAS ?= dev
+BIN := .venv/bin
+
+.PHONY: demo test
+.PRECIOUS: .venv/with-%
+
+demo: .venv/with-local
+	$(BIN)/metaharness demo
+
+test: .venv/with-$(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+.venv/with-%: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

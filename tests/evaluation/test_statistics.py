@@ -1,0 +1,55 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from metaharness.evaluation.splits import sample, split_by_hash
+from metaharness.evaluation.statistics import paired_gain, score_interval
+from metaharness.types import Task
+
+
+def gain(before, after):
+    return paired_gain(dict(enumerate(before)), dict(enumerate(after)))
+
+
+@pytest.mark.parametrize(("wins", "tasks"), [(0, 10), (8, 10), (10, 10), (137, 200)])
+def test_the_score_interval_is_scipy_s_wilson(wins, tasks):
+    expected = stats.binomtest(wins, tasks).proportion_ci(method="wilson")
+    assert score_interval(wins / tasks, tasks) == pytest.approx(tuple(expected))
+
+
+def test_the_gain_interval_is_scipy_s_t_with_a_win_and_a_loss_added():
+    before, after = [0, 0, 1, 0.5] * 10, [1, 0, 0.5, 1] * 10
+    expected = stats.ttest_rel([*after, 1, 0], [*before, 0, 1]).confidence_interval()
+    found = gain(before, after)
+    assert (found.mean, found.low, found.high) == pytest.approx((0.25, *expected))
+
+
+def test_three_identical_differences_are_inconclusive():
+    assert gain([0] * 3, [1] * 3).verdict == "inconclusive"
+    assert gain([0] * 12, [1] * 12).verdict == "improved"
+    assert gain([1] * 12, [0] * 12).verdict == "worse"
+
+
+@pytest.mark.parametrize("tasks", [5, 20, 100])
+def test_equal_harnesses_are_seldom_called_different(tasks):
+    """A simulation. The verdict sees fresh episodes, so choosing on dev cannot bias it."""
+    flips = np.random.default_rng(0).integers(0, 2, (1500, 2, tasks)).tolist()
+    verdicts = Counter(gain(*pair).verdict for pair in flips)
+    assert verdicts["improved"] / len(flips) <= 0.035
+
+
+def test_a_sample_is_seeded_stratified_and_nested():
+    tasks = [Task(str(n), "dev", "rare" if n < 20 else "common") for n in range(100)]
+    assert Counter(task.group for task in sample(tasks, 10, 0)) == {"rare": 2, "common": 8}
+    assert sample(tasks, 10, 0) == sample(tasks[::-1], 30, 0)[:10] != sample(tasks, 10, 1)
+
+
+def test_added_rows_and_copies_never_move_a_task_between_splits():
+    tasks = [Task(str(n), "all") for n in range(200)]
+    first = split_by_hash(tasks[:100])
+    assert first == split_by_hash(tasks)[:100]
+    assert {task.split for task in first} == {"train", "dev", "test"}
+    copies = split_by_hash([Task(f"{n}#2", "all") for n in range(100)])
+    assert [task.split for task in copies] == [task.split for task in first]

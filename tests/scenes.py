@@ -1,0 +1,102 @@
+"""Small tasks, harnesses and scripted policies for the tests. They prove mechanics only."""
+
+import json
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from metaharness import api
+
+MODEL = "openai/gpt-5"
+COLOURS = ("red", "green", "blue")
+
+
+def write_rows(path, rows):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def colours(train=6, dev=6, test=12):
+    """Labelled texts that name their own label and split."""
+    for split, size in {"train": train, "dev": dev, "test": test}.items():
+        labels = [COLOURS[n % 3] for n in range(size)]
+        rows = [{"text": f"{split} item {n} is {c}", "label": c} for n, c in enumerate(labels)]
+        write_rows(f"colours/{split}.jsonl", rows)
+    return "classify:colours"
+
+
+def colour_of(request):
+    return re.findall(r"item \d+ is (\w+)", request.text)[-1]
+
+
+def harness(start="react", folder="h", **files):
+    """A copy of a shipped harness. `hooks_py="..."` writes hooks.py, and so on."""
+    api.init(folder, start)
+    for name, text in files.items():
+        (Path(folder) / name.replace("_", ".")).write_text(textwrap.dedent(text))
+    return folder
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))
+
+
+def environment(name, score="float(self.won)", tasks="unsplit=[1]", step="pass"):
+    """A `python:` environment that is won by the command `win`."""
+    Path(f"{name}.py").write_text(f"""
+from metaharness import Observation, Tasks
+
+class Game:
+    def __init__(self, task): self.task, self.won = task, False
+    def start(self): return f"Win game {{self.task}}."
+    def step(self, action):
+        {step}
+        self.won = action == "win"
+        return Observation(f"You did {{action}}.", done=self.won)
+    def score(self): return {score}
+
+def tasks(): return Tasks(Game, {tasks}, max_turns=6)
+""")
+    sys.modules.pop(name, None)
+    return f"python:{name}.py:tasks"
+
+
+def script(*actions):
+    """A policy for `react` and `bpe` that gives these actions by turn, and then the last again."""
+
+    def policy(request):
+        turn = int(re.findall(r"This is turn (\d+)", request.text)[-1])
+        action = actions[min(turn, len(actions)) - 1]
+        return f"<action>{action}</action>" if isinstance(action, str) else action
+
+    return policy
+
+
+def traces(result):
+    return [api.read_trace(p) for p in sorted(Path(result.run_dir).glob("episodes/*/*.jsonl"))]
+
+
+def run(harness, tasks, model=MODEL, split=None, online=False, trust=True, **options):
+    options = api.Options(**options)
+    return api.evaluate(harness, tasks, model, options, split=split, online=online, trust=trust)
+
+
+def git(*arguments):
+    identity = "-c", "user.name=Test", "-c", "user.email=test@localhost"
+    done = subprocess.run(
+        ["git", *identity, *arguments], check=True, capture_output=True, text=True
+    )
+    return done.stdout.strip()
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "metaharness", *map(str, arguments)]
+
+
+def cli(*arguments, input=""):
+    return subprocess.run(command(*arguments), input=input, capture_output=True, text=True)
