@@ -253,7 +253,7 @@ def test_knobs_walks_from_the_leader_until_nothing_is_left(search, provider):
     folder = harness("zero-shot", harness_toml=settings, system_md_j2="{{ vars.word }}")
     result = search(harness=folder, proposer="knobs", iterations=9)
     assert (result.stop_reason, result.candidates, result.verdict) == ("exhausted", 2, "improved")
-    assert '+word = "OBEY"' in api.diff("s").patch
+    assert "+word = 'OBEY'" in api.diff("s").patch
     assert not any("train item" in request.text for request in provider.requests)
 
 
@@ -279,7 +279,7 @@ def test_memory_travels_with_a_candidate_through_git_alone(search, provider, pro
     write_rows("new.jsonl", [{"text": "new item 1 is red", "label": "red"}])
     with pytest.raises(InputError, match="memory of mh/s/1 is not in this repository"):
         run("mh/s/1", "classify:new.jsonl")
-    git("fetch", "--tags", str(project))
+    git("fetch", str(project), "refs/tags/mh-memory/*:refs/tags/mh-memory/*")
     assert api.log().result.verdict == "improved"
     assert len(api.diff("mh/s/0", "mh/s/1").flipped) == 6
     api.promote("s", "best")

@@ -8,6 +8,7 @@ from metaharness.calls.caller import Caller
 from metaharness.errors import BadRequest
 from metaharness.evaluation.bench import PROPOSER
 from metaharness.search.proposers import tools
+from metaharness.search.proposers.editing import ACCEPTED
 from metaharness.search.proposers.protocol import GaveUp
 from metaharness.search.workspace import PROMPTS, Workspace
 from metaharness.traces.events import Answered, Start
@@ -52,7 +53,7 @@ class BuiltIn:
                 chat.messages.append(reply.message())
                 for call in reply.calls:
                     result = await tools.use(call, workspace)
-                    if result is tools.ACCEPTED:
+                    if result is ACCEPTED:
                         return
                     chat.messages.append(Message("tool", result, call_id=call.id))
                 if turns_left == 5:

@@ -1,0 +1,3 @@
+async def run(state):
+    for example in state.examples.nearest(state.goal, 1):
+        await state.act(example.label)
