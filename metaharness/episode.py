@@ -116,7 +116,8 @@ class Doors:
             if self._over:
                 raise EpisodeOver
             reply, tally = recorded.reply, self._tally
-            self._trace.write(Answered(call, reply, recorded.usd, reused))
+            traced = replace(reply, prompt_ids=())  # they repeat the prompt; replies/ has them
+            self._trace.write(Answered(call, traced, recorded.usd, reused))
             usd = None if tally.usd is None or recorded.usd is None else tally.usd + recorded.usd
             self._tally = replace(
                 tally, calls=tally.calls + 1, usage=tally.usage + reply.usage, usd=usd

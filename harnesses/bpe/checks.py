@@ -2,8 +2,10 @@
 
 
 def before_finish(state, answer):
+    if state.steps and state.steps[-1].kind == "rejected":
+        return None  # it has been told, and insists
     if state.brief.domain == "alfworld":
-        return "This game ends by itself when the task is complete, so a part is still missing."
+        return "The game would have ended if the task were complete. To give up, finish again."
     if answer is None and (unfinished := state.progress.unfinished()):
         subgoals = "; ".join(subgoal.text for subgoal in unfinished)
         return f"Your plan still has open subgoals: {subgoals}. Do them, or update the plan."

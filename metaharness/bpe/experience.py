@@ -44,12 +44,13 @@ class Bank(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         return Index([lesson.text for lesson in self.lessons])
 
     def recall(self, query: str, task_type: str = "", count: int = 3) -> list[Lesson]:
-        """The best matches of each category. A task type's own lessons need no shared word."""
+        """The best matches of each category. General and task-type lessons need no shared word."""
         found: dict[Category, list[Lesson]] = {category: [] for category in TITLES}
         words = [word for word in query.split() if word.casefold() not in _FILLERS]
         for position, score in self._index.rank(" ".join(words)):
             lesson = self.lessons[position]
-            fits = lesson.task_type == task_type if lesson.task_type else score > 0
+            matches = score > 0 or lesson.category == "general"
+            fits = lesson.task_type == task_type if lesson.task_type else matches
             if fits and len(found[lesson.category]) < count:
                 found[lesson.category].append(lesson)
         return [lesson for lessons in found.values() for lesson in lessons]

@@ -36,6 +36,7 @@ def _say(text: str) -> None:
 
 def main() -> None:
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # so that `doctor` can say git is missing
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("metaharness")
     log.addHandler(_Messages())
     log.setLevel(logging.INFO)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from metaharness.errors import BadRequest, ContextOverflow, ModelError
+from metaharness.models.local.call import Call
 from metaharness.models.local.checkpoint import Checkpoint
 from metaharness.models.local.conversation import parse_calls, render
 from metaharness.models.local.generation import Decoder, Generation
-from metaharness.models.local.worker import Call
 from metaharness.models.stops import before_stop
 from metaharness.types import Reply, Request, Usage
 

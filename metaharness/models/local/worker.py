@@ -3,30 +3,15 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
-from dataclasses import dataclass, field
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from metaharness.errors import ModelError, Unavailable
+from metaharness.models.local.call import Call
 from metaharness.types import Reply, Request
 
 if TYPE_CHECKING:
     from metaharness.models.local.engine import Engine
-
-
-@dataclass(eq=False)
-class Call:
-    request: Request
-    seed: int
-    reply: Future[Reply] = field(default_factory=Future)
-
-    def settle(self, outcome: Reply | ModelError) -> None:
-        with suppress(InvalidStateError):  # it was cancelled
-            if isinstance(outcome, Reply):
-                self.reply.set_result(outcome)
-            else:
-                self.reply.set_exception(outcome)
 
 
 class Worker:
