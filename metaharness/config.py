@@ -25,14 +25,16 @@ def _table(name: str, keys: dict[str, Any]) -> Any:
     return msgspec.defstruct(name, optional, bases=(toml.Table,), omit_defaults=True)
 
 
+_KEYS = {
+    "eval": _SHARED | {"split": str, "online": bool},
+    "search": _SHARED | {"proposer": str, "iterations": int, "guidance": str},
+}
 _Config = _table(
     "Config",
-    _SHARED
-    | {
-        "eval": _table("Eval", _SHARED | {"split": str, "online": bool}),
-        "search": _table("Search", _SHARED | {"proposer": str, "iterations": int, "guidance": str}),
-        "models": dict[str, ModelTable],
-    },
+    _KEYS["eval"]
+    | _KEYS["search"]
+    | {command: _table(command, keys) for command, keys in _KEYS.items()}
+    | {"models": dict[str, ModelTable]},
 )
 
 
@@ -48,5 +50,5 @@ def model_tables() -> dict[str, ModelTable]:
 def defaults(command: str) -> dict[str, Any]:
     """The file's top-level options, under those of its `[eval]` or `[search]` table."""
     document = msgspec.to_builtins(_read())
-    shared = {key: value for key, value in document.items() if key in _SHARED}
+    shared = {key: value for key, value in document.items() if key in _KEYS[command]}
     return {**shared, **document.get(command, {})}

@@ -32,6 +32,7 @@ from metaharness.types import (
     Runner,
     Spec,
     Stop,
+    Usage,
 )
 
 # Any other exception, such as a spent budget, stops the run and leaves the episode unfinished.
@@ -59,7 +60,9 @@ async def run_episode(
     trace.write(Start(spec, brief))
     job = Play(harness, memory, spec.seed, brief, limits.turns, limits.free_meta, spec.learning)
     outcome, _ = await Doors(limits, caller, trace, environment).serve(runner, job)
-    if outcome.stop != "errored":
+    if outcome.stop == "time_limit":  # the environment may still be in a step
+        outcome = replace(outcome, score=0.0)
+    elif outcome.stop != "errored":
         try:
             grade = await environment.grade()
             score = 0.0 if outcome.owner == "harness" else grade.score
@@ -113,15 +116,12 @@ class Doors:
             self._trace.request(call, request)
             with self._waiting_for(call, worst):
                 recorded, reused = await self._caller.complete(request)
+            reply = recorded.reply
+            self._charge(reply.usage, recorded.usd, short=reply.finish != "stop")
             if self._over:
                 raise EpisodeOver
-            reply, tally = recorded.reply, self._tally
             traced = replace(reply, prompt_ids=())  # they repeat the prompt; replies/ has them
             self._trace.write(Answered(call, traced, recorded.usd, reused))
-            usd = None if tally.usd is None or recorded.usd is None else tally.usd + recorded.usd
-            self._tally = replace(
-                tally, calls=tally.calls + 1, usage=tally.usage + reply.usage, usd=usd
-            )
             if request.role == "policy" and (diagnosis := _reasoning_only(reply)):
                 self._leave("reasoning_only", "harness", diagnosis)
             return reply
@@ -159,6 +159,17 @@ class Doors:
             except OSError as error:
                 self._fail(error)
 
+    def _charge(self, usage: Usage, usd: float | None, short: bool = False) -> None:
+        tally = self._tally
+        total = None if tally.usd is None or usd is None else tally.usd + usd
+        self._tally = replace(
+            tally,
+            calls=tally.calls + 1,
+            short_replies=tally.short_replies + short,
+            usage=tally.usage + usage,
+            usd=total,
+        )
+
     def _check_limits(self, worst: tuple[int, float | None]) -> None:
         limits, tally, pending = self._limits, self._tally, [worst, *self._waiting.values()]
         if self._calls_this_turn >= limits.calls_per_turn:
@@ -178,6 +189,9 @@ class Doors:
         self._waiting[call] = worst
         try:
             yield
+        except asyncio.CancelledError:  # the agent walked away from a call that it is charged for
+            self._charge(Usage(input_tokens=worst[0]), worst[1])
+            raise
         finally:
             del self._waiting[call]
             if not (self._waiting or self._over or self._clock.expired()):

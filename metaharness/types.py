@@ -298,6 +298,7 @@ class Outcome(Record, frozen=True):
     turns: int = 0
     meta_actions: int = 0
     calls: int = 0
+    short_replies: int = 0  # cut off at their limit, or refused
     usage: Usage = Usage()
     usd: float | None = None  # reused replies count in full
     feedback: str = ""

@@ -116,3 +116,24 @@ def test_a_reply_of_only_reasoning_is_diagnosed_at_once(provider, finish, advice
     found = outcome(run("react", environment("game")))
     assert (found.stop, len(provider.requests)) == ("reasoning_only", 1)
     assert advice in found.detail
+
+
+def test_a_step_that_never_returns_does_not_hold_up_the_run(provider):
+    provider.policy = script("win")
+    tasks = environment("game", step="__import__('threading').Event().wait()")
+    assert outcome(run("react", tasks, max_seconds=1)).stop == "time_limit"
+
+
+def test_a_call_that_the_agent_abandons_is_charged_to_its_episode(provider):
+    hooks = """
+        import asyncio
+        async def run(state):
+            slow = asyncio.create_task(state.complete("Slow"))
+            await state.complete("Quick")
+            slow.cancel()
+            await asyncio.wait([slow])
+    """
+    provider.policy = lambda request: time.sleep(2 * (request.text == "Slow")) or "OK"
+    result = run(harness(hooks_py=hooks), environment("game"))
+    assert (outcome(result).calls, result.lost_calls) == (2, 1)
+    assert outcome(result).usd == pytest.approx(result.cost_usd)

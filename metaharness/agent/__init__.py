@@ -13,7 +13,7 @@ async def run(job: Job, host: Host) -> Files | None:
     """The `Runner` that works in this process."""
     parsed = load_blueprint(job.harness)
     try:
-        hooks = Hooks(parsed.source)
+        hooks = Hooks(parsed.source, parsed.tools.values())
         if isinstance(job, Learn):
             return await learn(Context(parsed, hooks, job, host), job)
         await play(State(parsed, hooks, job, host))

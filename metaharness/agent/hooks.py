@@ -4,15 +4,25 @@ import ast
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
+from metaharness.agent.tools import HarnessTool
 from metaharness.errors import BrokenHarness
 
+# Each file's hooks, with their arguments.
 KNOWN = {
-    "checks.py": ("before_finish", "each_turn"),
-    "hooks.py": ("variables", "messages", "action", "observation", "belief", "learn", "run"),
+    "checks.py": {"before_finish": "state, answer", "each_turn": "state"},
+    "hooks.py": {
+        "variables": "state",
+        "messages": "state, messages",
+        "action": "state, text",
+        "observation": "state, text",
+        "belief": "state",
+        "learn": "state, episodes, may_call",
+        "run": "state",
+    },
 }
 
 
@@ -53,7 +63,7 @@ def _hooks_in(name: str, tree: ast.Module) -> list[str]:
     if functions and not hooks:
         raise BrokenHarness(
             f"{name} defines {', '.join(functions)}, and none would be called. "
-            f"Its hooks are named {', '.join(KNOWN[name])}."
+            + " ".join(f"{file} can have {', '.join(own)}." for file, own in KNOWN.items())
         )
     return hooks
 
@@ -61,7 +71,7 @@ def _hooks_in(name: str, tree: ast.Module) -> list[str]:
 class Hooks:
     """The hooks of one job. Their modules run afresh, so no global outlives an episode."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, tools: Iterable[HarnessTool]) -> None:
         modules = {}
         for name, code in source.code.items():
             module = modules[name] = ModuleType(f"harness_{name.removesuffix('.py')}")
@@ -73,6 +83,21 @@ class Hooks:
         self._functions: dict[str, Callable[..., Any]] = {
             hook: getattr(modules[name], hook) for hook, name in source.defined.items()
         }
+        for hook, name in source.defined.items():
+            if hook in KNOWN[name]:
+                self._check(hook, KNOWN[name][hook].split(", "), ())
+        for tool in tools:
+            if f"tool_{tool.handler}" in self:
+                self._check(f"tool_{tool.handler}", ["state"], tool.parameters)
+        if "run" in self and not inspect.iscoroutinefunction(self._functions["run"]):
+            raise BrokenHarness("hooks.py: write `async def run(state)`, and await its calls.")
+
+    def _check(self, hook: str, positional: list[str], named: Collection[str]) -> None:
+        try:
+            inspect.signature(self._functions[hook]).bind(*positional, **dict.fromkeys(named))
+        except TypeError:
+            arguments = ", ".join([*positional, *named])
+            raise BrokenHarness(f"The hook {hook} must take ({arguments}).") from None
 
     def __contains__(self, name: str) -> bool:
         return name in self._functions

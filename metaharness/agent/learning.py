@@ -28,8 +28,9 @@ async def learn(context: Context, job: Learn) -> Files:
     context.memory = {name: data.decode() for name, data in memory.items()}
     context.examples = examples_in(memory)
     await context.hooks.call("learn", None, context, job.episodes, job.may_call)
-    texts = msgspec.convert(context.memory, dict[str, str])
-    memory = {name: text.encode() for name, text in texts.items()}
+    if not all(isinstance(part, str) for item in context.memory.items() for part in item):
+        raise TypeError("state.memory must map file names to text")
+    memory = {name: text.encode() for name, text in context.memory.items()}
     examples_in(memory), bank_in(memory, context.settings.bpe)  # they must still be readable
     return memory
 
@@ -54,8 +55,9 @@ async def _consolidated(context: Context, episodes: list[Played]) -> Bank:
         try:
             return consolidate(bank, without_thoughts(reply.text), task_types, sources, capacity)
         except BadEdits as error:
-            context.note("warning", f"The consolidator's edits were not applied. {error}")
+            problem = str(error)
             messages += [reply.message(), Message("user", f"{error} Send all the edits again.")]
+    context.note("warning", f"The consolidator's edits were not applied. {problem}")
     insights = [text for episode in episodes for text in _notes(episode, meta.INSIGHT)]
     return replace(bank, pending=(*bank.pending, *insights))
 

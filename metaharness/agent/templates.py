@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.exceptions import SecurityError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -25,9 +26,16 @@ CONSOLIDATION_VARIABLES = frozenset(
 )
 
 
+class _Compiler(CodeGenerator):
+    def visit_For(self, node: nodes.For, frame: Frame) -> None:
+        node.iter = nodes.Call(nodes.EnvironmentAttribute("paced"), [node.iter], [], None, None)
+        super().visit_For(node, frame)
+
+
 class _Environment(ImmutableSandboxedEnvironment):
     """Templates run in the host's process, so this also stops the ways to hang or exhaust it."""
 
+    code_generator_class = _Compiler
     intercepted_binops = frozenset({"*", "**"})
     deadline = float("inf")
 
@@ -43,6 +51,10 @@ class _Environment(ImmutableSandboxedEnvironment):
         if time.thread_time() > self.deadline:
             raise SecurityError(f"rendering took more than {MAX_SECONDS} seconds")
         return super().call(context, function, *args, **kwargs)
+
+    def paced(self, items: Any) -> Any:
+        """Every loop starts with a call to this, and so with a look at the clock."""
+        return items
 
 
 class Templates:

@@ -1,9 +1,10 @@
 """A harness's tools: one schema, offered as text or as native tool calls."""
 
-import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+
+import msgspec
 
 from metaharness import toml
 from metaharness.agent.settings import Parameter, Settings, ToolTable
@@ -63,7 +64,7 @@ class HarnessTool:
 
     def from_json(self, text: str) -> dict[str, str]:
         try:
-            given = json.loads(text or "{}")
+            given = msgspec.json.decode(text or "{}")
         except (ValueError, RecursionError):
             given = None
         if not isinstance(given, dict):

@@ -1,6 +1,7 @@
 """Sends a request: under the budget, at the provider's pace, and again if it is worth it."""
 
 import asyncio
+import json
 import logging
 import random
 from collections.abc import Callable, Mapping
@@ -38,10 +39,18 @@ def worst_case(model: Model, request: Request) -> tuple[int, float | None]:
     return prompt + reply, max(map(model.price.cost, usages))
 
 
+def _storable(reply: Reply) -> Reply:
+    """A model can write half of a surrogate pair, which UTF-8 cannot hold."""
+    text = json.dumps(msgspec.to_builtins(reply), ensure_ascii=False)
+    return msgspec.json.decode(text.encode(errors="replace"), type=Reply)
+
+
 class Gateway:
     def __init__(self, models: Mapping[str, Model], ledger: Ledger, retries: int) -> None:
         self.models, self.ledger, self._retries = models, ledger, retries
-        self._throttles = {id(m): Throttle(m.requests_per_minute) for m in models.values()}
+        shared = {m.identity.get("model"): Throttle(m.requests_per_minute) for m in models.values()}
+        self._throttles = {role: shared[m.identity.get("model")] for role, m in models.items()}
+        self._overran = False
         self._refused: Refused | None = None
 
     async def send(self, request: Request, seed: int, keep: Keep) -> None:
@@ -52,7 +61,7 @@ class Gateway:
             raise
         except BadRequest as error:
             await self._probe(request.role, error)
-            raise
+            await self._persist(request, seed, keep)  # only a second 400 is the request's fault
 
     async def _probe(self, role: str, error: BadRequest) -> None:
         """A 400 can mean a bad request or a bad account. A trivial request tells which."""
@@ -65,7 +74,7 @@ class Gateway:
             raise self._refused from error
 
     async def _persist(self, request: Request, seed: int, keep: Keep) -> None:
-        throttle = self._throttles[id(self.models[request.role])]
+        throttle = self._throttles[request.role]
         for failures in count():
             try:
                 async with throttle.slot():
@@ -93,7 +102,7 @@ class Gateway:
         try:
             if self._refused:
                 raise Refused(str(self._refused))
-            reply = await model.complete(request, seed)
+            reply = _storable(await model.complete(request, seed))
             usd = model.price.cost(reply.usage) if model.price else None
             entry = Settled(call, usd, reply.usage, reply.version)
             keep(reply, usd)
@@ -102,5 +111,9 @@ class Gateway:
             raise
         finally:
             self.ledger.close(entry)
-        if reply.usage.tokens > tokens:
-            log.warning(f"A reply used {reply.usage.tokens} tokens, over the {tokens} reserved.")
+        if reply.usage.tokens > tokens and not self._overran:
+            self._overran = True
+            log.warning(
+                f"A call used {reply.usage.tokens} tokens, over the {tokens} reserved for it. "
+                "With this server, the last calls of a run can pass a cap."
+            )

@@ -60,6 +60,7 @@ class Ledger:
     def __init__(self, path: Path, cap: Amount = UNLIMITED) -> None:
         self.cap = cap
         self.held = Amount()  # kept back for later, such as a search's verdict
+        self.dearest_call = Amount()  # the room that a last call of the policy may need
         self.usage = Usage()
         self.priced = True
         self._settled = Amount()
@@ -93,7 +94,7 @@ class Ledger:
         while self._in_flight and (self.spent + self.held + worst).over(self.cap):
             self._changed.clear()
             await self._changed.wait()
-        self.require(worst, "the next call at its worst case")
+        self.require(worst, f"a call of up to {tokens:,} tokens")
         entry = Reserved(self._next_id, role, usd, tokens)
         self._record(entry)
         self._in_flight += 1
@@ -115,6 +116,8 @@ class Ledger:
             self._open[entry.id] = entry
             self._open_total += Amount(entry.usd or 0, entry.tokens, 1)
             self._next_id = entry.id + 1
+            if entry.role == "policy" and entry.tokens > self.dearest_call.tokens:
+                self.dearest_call = Amount(entry.usd or 0, entry.tokens)
             self.priced &= entry.usd is not None
             return
         reserved = self._open.pop(entry.id)

@@ -6,6 +6,7 @@ Each command imports what it needs when it runs, so that `--help` stays quick.
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,6 +22,23 @@ app = typer.Typer(
 )
 for commands in (start.app, run.app, read.app):
     app.add_typer(commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("metaharness"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 class _Messages(logging.Handler):
@@ -43,6 +61,10 @@ def main() -> None:
     log.propagate = False
     try:
         app(prog_name="metaharness")
-    except (InputError, MachineError, OSError) as error:
+    except Exception as error:
+        from git import GitError
+
+        if not isinstance(error, InputError | MachineError | OSError | GitError):
+            raise
         _say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metaharness.options import Options, flag
+from metaharness.options import Options
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Tasks = Annotated[
@@ -34,7 +34,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind: Any = list[str] if field.type == Sequence[str] else field.type
-    option = typer.Option(flag(field.name), help=field.metadata["help"])
+    option = typer.Option(help=field.metadata["help"])
     return inspect.Parameter(
         field.name,
         inspect.Parameter.KEYWORD_ONLY,

@@ -92,4 +92,4 @@ def promote(
     from metaharness.cli import output
 
     done = api.promote(name, to, force=force)
-    output.print_json(done) if json else output.say(f"{done.folder} now holds {done.name}.")
+    output.print_json(done) if json else output.say(f"Copied {done.name} to {done.folder}.")

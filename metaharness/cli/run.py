@@ -60,7 +60,7 @@ def evaluate(
     options: Options,
     split: Annotated[str | None, typer.Option(help="train, dev (the default) or test.")] = None,
     online: Annotated[
-        bool, typer.Option("--online", help="Learn from the evaluated tasks.")
+        bool, typer.Option("--online/--no-online", help="Learn from the evaluated tasks.")
     ] = False,
     trust: Annotated[bool, typer.Option("--trust", help="Run its Python in this process.")] = False,
     dry_run: DryRun = False,

@@ -10,7 +10,7 @@ from metaharness.evaluation.measurement import Measurement, Score
 from metaharness.evaluation.rehearsal import Estimate
 from metaharness.evaluation.statistics import Gain
 from metaharness.evaluation.stopping import Spend
-from metaharness.report.reading import Diff, Log, Row, Shown
+from metaharness.report.reading import Diff, History, Row, Shown
 from metaharness.search.records import Candidate, SearchResult
 
 MOST_FLIPS = 30
@@ -20,6 +20,11 @@ def evaluation(result: EvalResult) -> None:
     measurement(result.split, result.measurement)
     if result.online:
         say("This is an online score: the harness learned from these tasks as they came.")
+    if result.seen:
+        say(
+            f"The memory had learned from {result.seen} of these tasks: this is a fit score.",
+            "yellow",
+        )
     if result.split == "all":
         say("These tasks came with no splits, so this is not a held-out score.")
     if result.split == "test" or result.measurement.subsets.keys() - {"valid_train"}:
@@ -36,7 +41,7 @@ def measurement(split: str, found: Measurement) -> None:
     if not found.complete and found.scored:
         say("This score is partial: the missing episodes may differ from the rest.", "yellow")
     parts = found.subsets if len(found.subsets) > 1 else {}
-    parts = parts | (found.groups if 1 < len(found.groups) <= 8 else {})
+    parts = parts | (found.groups if 1 < len(found.groups) <= min(8, found.scored / 2) else {})
     if parts:
         print_table(["part", "score", "tasks"], ((n, _score(s), s.tasks) for n, s in parts.items()))
     if cost := found.episode:
@@ -46,11 +51,13 @@ def measurement(split: str, found: Measurement) -> None:
         )
     if found.stops:
         say("Stops: " + ", ".join(f"{stop} {count}" for stop, count in found.stops.items()))
+    if found.short_replies:
+        say(f"Replies cut off at their token limit, or refused: {found.short_replies}", "yellow")
     for stop, detail in found.failures.items():
         say(f"First {stop}: {detail}", "yellow")
 
 
-def log(found: Log) -> None:
+def log(found: History) -> None:
     def cells(each: Candidate) -> Sequence[object]:
         dev, test = each.dev, each.test
         return (
@@ -83,11 +90,12 @@ def next_steps(result: SearchResult) -> None:
     say(f"  metaharness show {run}")
     if result.best.number:
         say(f"  metaharness diff {run}")
+    if result.verdict == "improved":
         say(f"  metaharness promote {run} --to my-harness")
 
 
 def shown(found: Shown) -> None:
-    say(found.name, "bold")
+    say(f"{found.name}: {found.caveat}" if found.caveat else found.name, "bold")
     if candidate := found.candidate:
         parent = "" if candidate.parent is None else f", from candidate {candidate.parent}"
         say(f"Commit {candidate.commit}, by {candidate.proposer}{parent}\n\n{candidate.hypothesis}")
@@ -132,6 +140,9 @@ def rows(found: Sequence[Row]) -> None:
         return row.name, score, _gain(row.gain) if row.gain else "", *usual
 
     print_table(["", "score", "paired gain", "turns", "tokens", "cost"], map(cells, found))
+    for row in found:
+        if row.caveat:
+            say(f"{row.name}: {row.caveat}.", "yellow")
     say("Intervals are 95%; costs are for one episode. A gain on dev is provisional.", "dim")
 
 
@@ -152,9 +163,10 @@ def _verdict(result: SearchResult) -> None:
             f"{result.baseline.test_score:.1%}: a gain of {_points(*gain)} points."
         )
         say(f"Intervals are 95%. Looks at this test split so far: {result.test_looks}.")
-    elif best.number:
+    elif best.number or result.stop_reason not in ("complete", "exhausted"):
         say(
-            f"No verdict yet: candidate {best.number} leads on dev, and test is unfinished.", "bold"
+            f"No verdict yet.{f' Candidate {best.number} leads on dev.' * bool(best.number)}",
+            "bold",
         )
     else:
         say("Verdict: inconclusive. No candidate leads the baseline, so test is unused.", "bold")
@@ -169,7 +181,7 @@ def _spend(spend: Spend) -> None:
     )
     if spend.lost_calls:
         charge = f" The total counts them at their worst, {_dollars(spend.lost_usd)}."
-        say(f"{spend.lost_calls} more calls were never answered.{charge if spend.lost_usd else ''}")
+        say(f"Calls never answered, besides: {spend.lost_calls}.{charge if spend.lost_usd else ''}")
 
 
 def _ending(result: EvalResult | SearchResult) -> None:
@@ -177,7 +189,7 @@ def _ending(result: EvalResult | SearchResult) -> None:
         say(result.stop_detail)
     elif result.stop_reason != "complete":
         say(f"Stopped ({result.stop_reason}): {result.stop_detail}", "yellow")
-        say("Run the same command again to go on.")
+        say(f"Once that is seen to, resume with the same command, or with --out {result.run_dir}")
 
 
 def _score(score: Score | None) -> str:

@@ -43,8 +43,9 @@ def load(path: Path) -> TaskSet:
         {split: [(" ".join(row.text.split()), row) for row in own] for split, own in splits.items()}
     )
     spellings = {fold(row.label): row.label for _, row in sorted(rows.values(), key=_by_label)}
-    # Labels that seldom repeat are free answers: a list of them would give the answers away.
-    closed = len(spellings) <= max(len(rows) / 2, FEW_LABELS)
+    # Labels that seldom repeat, or that train lacks, are free answers: a list would give them away.
+    in_train = {fold(row.label) for row in splits.get("train", ())} or spellings
+    closed = len(spellings) <= max(min(len(rows) / 2, len(in_train) * 1.5), FEW_LABELS)
     labels = tuple(sorted(spellings.values())) if closed else ()
     sizes = ", ".join(f"{len(own)} {split}" for split, own in splits.items())
     kind = f"{len(labels)} labels" if closed else "free answers, matched exactly"

@@ -11,6 +11,11 @@ T = TypeVar("T")
 MOST_SHARED = 0.2  # of a held-out split
 
 
+def original(id: str) -> str:
+    """The id of the task that this one is a copy of, or its own."""
+    return id.partition("#")[0]
+
+
 def name_rows(
     splits: Mapping[Split, Sequence[tuple[object, T]]],
 ) -> tuple[dict[str, tuple[Split, T]], list[str]]:
@@ -39,5 +44,7 @@ def name_rows(
         for key, row in kept:
             copies[key] = copies.get(key, 0) + 1
             named[key if copies[key] == 1 else f"{key}#{copies[key]}"] = split, row
+        if repeated := len(kept) - len(copies):
+            notes.append(f"{repeated} of {split} repeat a task, and do not narrow an interval.")
         later[split] = keys
     return named, notes

@@ -3,9 +3,9 @@
 import asyncio
 import importlib
 import inspect
+import math
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
 from traceback import extract_tb
@@ -14,9 +14,12 @@ from typing import Any
 import msgspec
 
 from metaharness.environments.overlap import name_rows
+from metaharness.environments.thread import Thread
 from metaharness.errors import InputError, MachineError, nearest
 from metaharness.storage import digest
 from metaharness.types import Brief, Grade, Observation, Split, Task, Tasks, TaskSet
+
+PATIENCE = 600  # seconds for any method but `step`, which is on the episode's clock
 
 
 class _UserEnvironment:
@@ -24,8 +27,9 @@ class _UserEnvironment:
 
     brief: Brief
 
-    def __init__(self, thread: ThreadPoolExecutor) -> None:
-        self._thread = thread
+    def __init__(self) -> None:
+        self._thread = Thread()
+        self._busy = False  # in a call that ran out of time
 
     async def start(self, make: Callable[[Any], Any], task: Any) -> None:
         self._user = await self._call("The environment", lambda: make(task))
@@ -33,26 +37,42 @@ class _UserEnvironment:
         self.brief = _checked(Brief(brief) if isinstance(brief, str) else brief, Brief, "start()")
 
     async def step(self, action: str) -> Observation:
-        seen = await self._call("step()", lambda: self._user.step(action))
+        seen = await self._call("step()", lambda: self._user.step(action), limit=None)
         return _checked(Observation(seen) if isinstance(seen, str) else seen, Observation, "step()")  # type: ignore[no-any-return]
 
     async def grade(self) -> Grade:
         result = await self._call("score()", lambda: self._user.score())
         grade = result if isinstance(result, Grade) else Grade(result)
-        if not (hasattr(grade.score, "__float__") and 0 <= float(grade.score) <= 1):
+        try:
+            score = math.nan if isinstance(grade.score, str) else float(grade.score)
+        except (TypeError, ValueError):
+            score = math.nan
+        if not 0 <= score <= 1:
             raise MachineError(f"score() returned {grade.score!r}, not a number from 0 to 1.")
-        return Grade(float(grade.score), str(grade.feedback), grade.label)
+        return Grade(score, str(grade.feedback), None if grade.label is None else str(grade.label))
 
     async def close(self) -> None:
-        if close := getattr(getattr(self, "_user", None), "close", None):
-            await self._call("close()", close)
-
-    async def _call(self, what: str, function: Callable[[], Any]) -> Any:
         try:
-            result = await asyncio.get_running_loop().run_in_executor(self._thread, function)
-            return await result if inspect.isawaitable(result) else result
-        except Exception as error:
+            if not self._busy and (close := getattr(getattr(self, "_user", None), "close", None)):
+                await self._call("close()", close)
+        finally:
+            self._thread.close()
+
+    async def _call(
+        self, what: str, function: Callable[[], Any], limit: float | None = PATIENCE
+    ) -> Any:
+        self._busy = True
+        try:
+            async with asyncio.timeout(limit) as clock:
+                result = await asyncio.wrap_future(self._thread.submit(function))
+                result = await result if inspect.isawaitable(result) else result
+        except (Exception, SystemExit) as error:
+            if clock.expired():
+                raise MachineError(f"{what} took more than {limit} seconds.") from None
+            self._busy = False
             raise MachineError(f"{what} raised {_described(error)}") from error
+        self._busy = False
+        return result
 
 
 def _checked(value: Any, kind: Any, what: str) -> Any:
@@ -65,7 +85,7 @@ def _checked(value: Any, kind: Any, what: str) -> Any:
     raise MachineError(f"{what} must return text or a metaharness.{kind.__name__}: {problem}.")
 
 
-def _described(error: Exception) -> str:
+def _described(error: BaseException) -> str:
     frame = extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
 
@@ -76,19 +96,24 @@ def load(argument: str) -> TaskSet:
         raise InputError(
             "Name your environment as python:MODULE:FACTORY or python:FILE.py:FACTORY."
         )
-    folder = Path.cwd()
-    if module_name.endswith(".py"):
-        folder, module_name = Path(module_name).resolve().parent, Path(module_name).stem
+    file = Path(module_name).resolve() if module_name.endswith(".py") else None
+    if file and not file.is_file():
+        raise InputError(f"There is no file {module_name}.")
+    folder, module_name = (file.parent, file.stem) if file else (Path.cwd(), module_name)
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:
         module = importlib.import_module(module_name)
+        if file and Path(module.__file__ or "").resolve() != file:
+            raise InputError(f"Another module is named {module_name}. Rename {file.name}.")
         if not hasattr(module, factory):
             functions = (name for name, value in vars(module).items() if inspect.isfunction(value))
             raise InputError(f"{module_name} has no {factory!r}. {nearest(factory, functions)}")
         made = getattr(module, factory)()
         if not isinstance(made, Tasks):
             raise InputError(f"{factory}() must return a metaharness.Tasks, not {made!r}.")
+        if not isinstance(made.max_turns, int) or made.max_turns < 1:
+            raise InputError(f"{factory}(): max_turns must be 1 or more, not {made.max_turns!r}.")
         given: dict[Split, Iterable[Any]] = {
             "train": made.train, "dev": made.dev, "test": made.test, "all": made.unsplit
         }  # fmt: skip
@@ -104,14 +129,12 @@ def load(argument: str) -> TaskSet:
 
     @asynccontextmanager
     async def open(task: Task) -> AsyncIterator[_UserEnvironment]:
-        thread = ThreadPoolExecutor(1)
-        environment = _UserEnvironment(thread)
+        environment = _UserEnvironment()
         try:
             await environment.start(made.environment, msgspec.json.decode(rows[task.id][1]))
             yield environment
         finally:
             await environment.close()
-            thread.shutdown(wait=False)
 
     source = Path(module.__file__).read_bytes() if module.__file__ else b""
     return TaskSet(

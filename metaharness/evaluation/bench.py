@@ -48,6 +48,11 @@ class Bench:
         """The models that a harness may call."""
         return {role: dict(m.identity) for role, m in self.models.items() if role != PROPOSER}
 
+    @property
+    def players(self) -> dict[str, dict[str, Any]]:
+        """Those that it may call in an episode. A stronger consolidator must not play for it."""
+        return {role: model for role, model in self.identities.items() if role != "consolidator"}
+
     def reload_tasks(self) -> TaskSet:
         return load_tasks(self.tasks_name, self.options.engine)
 

@@ -14,8 +14,9 @@ from metaharness.evaluation.looks import count_looks, log_look
 from metaharness.evaluation.measurement import Measurement, measure
 from metaharness.evaluation.playing import play
 from metaharness.evaluation.progress import progress_bar
+from metaharness.evaluation.provenance import count_seen
 from metaharness.evaluation.rehearsal import Estimate, estimate, rehearse
-from metaharness.evaluation.splits import choose_split, in_split, sample
+from metaharness.evaluation.splits import choose_split, in_split, sample, split_by_hash
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.harness.trees import write_folder
@@ -39,6 +40,7 @@ class EvalResult(Spend, frozen=True, kw_only=True):
     run_dir: str
     split: str
     online: bool  # the harness learned from the evaluated tasks as they came
+    seen: int  # evaluated tasks that the starting memory had learned from
     test_looks: int
     harness: str
     memory: str  # the last snapshot's hash
@@ -54,6 +56,7 @@ class _Plan:
     tasks: Sequence[Task]
     lessons: Sequence[Task]  # train tasks that are played first
     examples: Sequence[Task]  # train tasks that are only stored
+    seen: int
     estimate: Estimate
 
 
@@ -97,7 +100,13 @@ def estimate_eval(
 async def _plan(bench: Bench, name: str, split: str | None) -> _Plan:
     options, every = bench.options, bench.task_set.tasks
     harness, memory = load_harness(name, options.memory)
+    every = split_by_hash(every) if split not in (None, "all") else every
     split = choose_split(every, split)
+    if split == "all" and (options.train_size or options.dev_size or options.test_size):
+        raise InputError("These tasks have no splits to size. Use --limit, or name a --split.")
+    roles = bench.players.keys() - {"policy"}
+    if roles and not harness.blueprint.source.files:
+        raise InputError(f"Nothing calls --role {min(roles)}. Did you mean 'consolidator'?")
     chosen = in_split(every, split)
     tasks = sample(chosen, options.size_of(chosen[0].split), options.seed)
     evaluated = {task.id for task in tasks}
@@ -108,11 +117,12 @@ async def _plan(bench: Bench, name: str, split: str | None) -> _Plan:
             f"--learn {options.learn} needs that many train tasks besides the evaluated ones, and "
             f"there are {len(train)}. Lower it, or learn from the evaluated tasks with --online."
         )
+    seen = count_seen(memory.files, bench.task_set, tasks)
     with named(name):
-        episode = await rehearse(bench, harness, memory, train + tasks)
+        episode = await rehearse(bench, harness, memory, train + tasks, "evaluation")
     guess = estimate(bench, episode, len(tasks) * options.repeats + options.learn)
     lessons, examples = train[: options.learn], train[options.learn :]
-    return _Plan(bench, harness, memory, split, tasks, lessons, examples, guess)
+    return _Plan(bench, harness, memory, split, tasks, lessons, examples, seen, guess)
 
 
 async def _evaluate(plan: _Plan, online: bool) -> EvalResult:
@@ -120,38 +130,42 @@ async def _evaluate(plan: _Plan, online: bool) -> EvalResult:
     settings = fixed_settings(bench, harness, memory, split=plan.split, online=online)
     repeats, split = bench.options.repeats, plan.tasks[0].split
     with open_run(bench, "eval", settings) as run:
-        log.info(f"Evaluating {len(plan.tasks)} {plan.split} tasks in {run.folder}.")
+        log.info(f"Evaluating in {run.folder}. Split: {plan.split}. Tasks: {len(plan.tasks)}.")
         if harness.blueprint.learns and not memory.files:
             log.info("No memory snapshot was given, so the harness starts from its first memory.")
         write_folder(run.folder / "harness", harness.files)
         learner, ending = Learner(run, harness, memory, run.folder), Ending()
         with ending.caught():
+            await learner.withhold([*plan.lessons, *(plan.tasks if split == "train" else ())])
             await learner.store_examples(plan.examples)
             await learner.play(plan.lessons, "learning", paid=True)
-            if split == "test":
-                log_look(bench.task_set, run.id, harness.hash, run.folder)
+            log_look(bench.task_set, plan.tasks, run.id, harness.hash, run.folder)
             if online or split == "train":
                 await learner.play(plan.tasks, plan.split, online, repeats)
             else:
                 with progress_bar(plan.split, len(plan.tasks) * repeats, run.ledger) as bar:
                     await play(run, harness, learner.memory, plan.tasks, run.folder, bar, repeats)
         learner.warn()
+        if harness.blueprint.settings.examples.count and not learner.memory.files:
+            log.warning("The harness had no examples to show. Give it train tasks, or --split dev.")
         keep_snapshot(run, learner.memory)
         found = measure(run.folder, plan.tasks, repeats)
         if ending.reason == "complete" and found.errored:
             ending = Ending("errored", found.failures["errored"])
+        score = None if found.cut else found.score  # short episodes end first, and would bias it
         result = EvalResult(
-            attempted=found.scored + found.errored,
+            attempted=found.scored + found.errored + found.cut,
             scored=found.scored,
             errored=found.errored,
-            score=found.score.mean if found.score else None,
-            ci_low=found.score.low if found.score else None,
-            ci_high=found.score.high if found.score else None,
+            score=score.mean if score else None,
+            ci_low=score.low if score else None,
+            ci_high=score.high if score else None,
             stop_reason=ending.reason,
             stop_detail=ending.detail,
             run_dir=str(run.folder),
             split=plan.split,
             online=online,
+            seen=plan.seen,
             test_looks=count_looks(bench.task_set),
             harness=harness.hash,
             memory=learner.memory.hash,

@@ -1,5 +1,6 @@
 """A run's folder: one command at a time, and the same settings on every resume."""
 
+import logging
 import math
 import secrets
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 
 import filelock
 import msgspec
+from msgspec.structs import replace
 
 from metaharness import storage
 from metaharness.calls.gateway import Gateway
@@ -18,7 +20,10 @@ from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench
 from metaharness.harness.sources import Harness, Tree
 from metaharness.options import flag
+from metaharness.traces.reader import read_outcome
 from metaharness.types import Record
+
+log = logging.getLogger("metaharness")
 
 RUNS = Path("traces")
 MANIFEST = "run.json"
@@ -59,10 +64,17 @@ def fixed_settings(bench: Bench, harness: Harness, memory: Tree, **more: Any) ->
 
 
 @contextmanager
-def open_run(bench: Bench, command: str, settings: dict[str, Any], name: str = "") -> Iterator[Run]:
-    """Without `--out` the folder is named after the settings, so a rerun finds it again."""
+def open_run(
+    bench: Bench, command: str, settings: dict[str, Any], name: str = "", apart: Any = None
+) -> Iterator[Run]:
+    """Without `--out` the folder is named after the settings, so a rerun finds it again.
+
+    `apart` also goes into that name, but may change when the run resumes.
+    """
     options = bench.options
-    folder = Path(options.out or RUNS / (name or f"{command}-{storage.digest(settings)[:8]}"))
+    folder = Path(
+        options.out or RUNS / (name or f"{command}-{storage.digest(settings, apart)[:8]}")
+    )
     names = {path.name for path in folder.glob("*")}
     if folder.is_file() or (MANIFEST not in names and names - _FILES_OF_A_START):
         raise InputError(f"{folder} holds something that is not a run. Choose another --out.")
@@ -78,7 +90,11 @@ def open_run(bench: Bench, command: str, settings: dict[str, Any], name: str = "
         if not (folder / MANIFEST).exists():
             storage.save(folder / MANIFEST, Manifest(secrets.token_hex(8), command, settings))
         manifest = storage.load(folder / MANIFEST, Manifest)
+        if manifest.settings != settings and _is_blank(folder):
+            mended = manifest.settings | {name: settings[name] for name in ("model", "tasks")}
+            manifest = replace(manifest, settings=mended)
         _check_resume(folder, manifest, command, settings)
+        storage.save(folder / MANIFEST, manifest)
         caps = options.budget_usd, options.budget_tokens, options.budget_calls
         ledger = Ledger(
             folder / "spend.jsonl", Amount(*(math.inf if c is None else c for c in caps))
@@ -87,9 +103,21 @@ def open_run(bench: Bench, command: str, settings: dict[str, Any], name: str = "
             raise InputError(
                 f"{folder} has made calls of no known price. Cap --budget-tokens instead."
             )
+        if calls := round(ledger.confirmed.calls):
+            log.info(
+                f"Resuming {folder}: its {calls:,} recorded replies are used again. "
+                "For a fresh measurement, choose another --out."
+            )
         yield Run(manifest.id, folder, bench, Gateway(bench.models, ledger, options.retries))
     finally:
         lock.release()
+
+
+def _is_blank(folder: Path) -> bool:
+    """With no result yet, a mistyped model or a broken grader can be mended, and replies kept."""
+    outcomes = map(read_outcome, folder.glob("**/episodes/*/*.jsonl"))
+    scored = any(outcome and outcome.score is not None for outcome in outcomes)
+    return not (scored or any(folder.glob("**/learning/*.jsonl")))
 
 
 def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str, Any]) -> None:
@@ -99,6 +127,11 @@ def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str,
         if (before := old.settings.get(name)) != value:
             what = "the harness" if name == "harness" else flag(name)
             raise InputError(
-                f"{folder} cannot resume, as {what} has changed from {before} to {value}, and that "
-                "would change results. Put it back, or start anew with another --out."
+                f"{folder} cannot resume, as {what} has changed from {_shown(before)} to "
+                f"{_shown(value)}, and that would change results. Put it back, or start anew with "
+                "another --out."
             )
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else str(value)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from metaharness.agent.memory import EXAMPLES, examples_in
 from metaharness.calls.caller import Caller
 from metaharness.episode import Doors
 from metaharness.errors import MachineError, Unavailable
@@ -14,6 +16,7 @@ from metaharness.evaluation.folder import Run
 from metaharness.evaluation.measurement import trace_path
 from metaharness.evaluation.playing import play
 from metaharness.evaluation.progress import progress_bar
+from metaharness.evaluation.provenance import stamped
 from metaharness.harness.sources import Harness, Tree
 from metaharness.harness.trees import check_paths, read_folder, write_folder
 from metaharness.traces.events import End, Noted, Start
@@ -42,6 +45,15 @@ class Learner:
         ):
             await self.learn(examples, may_call=False)
 
+    async def withhold(self, tasks: Sequence[Task]) -> None:
+        """Take tasks that are about to be played out of the stored examples of an earlier run."""
+        if stored := examples_in(self.memory.files).all:
+            goals = {each.brief.goal for each in await labelled(self.run.bench.task_set, tasks)}
+            kept = [example for example in stored if example.text not in goals]
+            if len(kept) < len(stored):
+                lines = msgspec.json.Encoder().encode_lines(kept)
+                self.memory = Tree(self.memory.files | {EXAMPLES: lines})
+
     async def play(self, tasks: Sequence[Task], title: str, paid: bool, repeats: int = 1) -> None:
         """Play tasks in order, learning after each batch. Only `paid` learning may call a model."""
         run, blueprint = self.run, self.harness.blueprint
@@ -60,7 +72,7 @@ class Learner:
         if self.problems:
             first = self.problems[0]
             log.warning(
-                f"{len(self.problems)} learning steps failed and left the memory as it was. "
+                f"Learning steps that failed, and left the memory as it was: {len(self.problems)}. "
                 f"The first ended as {first.stop}: {first.detail}"
             )
 
@@ -93,7 +105,8 @@ class Learner:
         async def checked(job: Job, host: Host) -> Files | None:
             files = await bench.runner(self.harness)(job, host)
             check_paths(files or {})
-            return files
+            ids = (episode.task for episode in episodes)
+            return stamped(self.memory.files, files or {}, bench.task_set, ids)
 
         trace.write(Start())
         doors = Doors(Limits(1, calls, bench.limits.seconds), caller, trace, None)

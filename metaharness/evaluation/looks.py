@@ -1,31 +1,37 @@
 """Counts the looks at a task set's test split, across a project's runs."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from filelock import FileLock
 
 from metaharness.evaluation.splits import in_split, split_by_hash
 from metaharness.harness.repository import project_root
-from metaharness.storage import Log, digest, ignored_folder
-from metaharness.types import Record, TaskSet
+from metaharness.storage import Log, ignored_folder
+from metaharness.types import Record, Task, TaskSet
 
 FOLDER, FILE = ".metaharness", "looks.jsonl"
 
 
 class Look(Record, frozen=True):
-    test_split: str
+    task_set: str
+    tasks: list[str]
     run: str
     harness: str  # its hash, or its commit in a search
     where: str
     time: datetime
 
 
-def log_look(task_set: TaskSet, run: str, harness: str, where: object) -> None:
-    """Record a look before it is taken. Resuming it does not count again."""
+def log_look(
+    task_set: TaskSet, tasks: Sequence[Task], run: str, harness: str, where: object
+) -> None:
+    """Record a look before it is taken, if `tasks` hold any of test. A resume is no new look."""
+    if not (ids := sorted(_test_ids(tasks))):
+        return
     folder = ignored_folder(project_root() / FOLDER)
     with FileLock(folder / "looks.lock"):
         if (run, harness) not in _looks(task_set):
-            look = Look(_test_split(task_set), run, harness, str(where), datetime.now(UTC))
+            look = Look(task_set.name, ids, run, harness, str(where), datetime.now(UTC))
             Log(folder / FILE).append(look)
 
 
@@ -34,10 +40,14 @@ def count_looks(task_set: TaskSet) -> int:
 
 
 def _looks(task_set: TaskSet) -> set[tuple[str, str]]:
-    split, log = _test_split(task_set), Log(project_root() / FOLDER / FILE)
-    return {(look.run, look.harness) for look in log.read(Look) if look.test_split == split}
+    """Those at any of today's test tasks, so that adding a task does not reset the count."""
+    ids = _test_ids(task_set.tasks)
+    return {
+        (look.run, look.harness)
+        for look in Log(project_root() / FOLDER / FILE).read(Look)
+        if look.task_set == task_set.name and not ids.isdisjoint(look.tasks)
+    }
 
 
-def _test_split(task_set: TaskSet) -> str:
-    tasks = in_split(split_by_hash(task_set.tasks), "test")
-    return digest(task_set.name, sorted(task.id for task in tasks))[:16]
+def _test_ids(tasks: Sequence[Task]) -> set[str]:
+    return {task.id for task in in_split(split_by_hash(tasks), "test")}

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from metaharness.evaluation.statistics import score_interval
+from metaharness.evaluation.statistics import effective_size, score_interval
 from metaharness.storage import file_name
-from metaharness.traces.reader import read_outcome
+from metaharness.traces.events import Answered
+from metaharness.traces.reader import read_outcome, read_trace
 from metaharness.types import Outcome, Record, Task
 
 
@@ -40,6 +41,8 @@ class Measurement(Record, frozen=True):
     subsets: dict[str, Score]
     groups: dict[str, Score]
     by_task: dict[str, float]
+    cut: int = 0  # episodes begun, and left unfinished when the run stopped
+    short_replies: int = 0
 
     @property
     def complete(self) -> bool:
@@ -52,29 +55,33 @@ def trace_path(folder: Path, task: Task, repeat: int) -> Path:
 
 def measure(folder: Path, tasks: Sequence[Task], repeats: int) -> Measurement:
     outcomes: list[Outcome] = []
-    scores = defaultdict(list)
+    scores, cut = defaultdict(list), 0
     for task in tasks:
         for repeat in range(repeats):
-            if outcome := read_outcome(trace_path(folder, task, repeat)):
+            if outcome := read_outcome(path := trace_path(folder, task, repeat)):
                 outcomes.append(outcome)
                 if outcome.score is not None:
                     scores[task.id].append(outcome.score)
+            elif path.exists():
+                cut += any(isinstance(event, Answered) for event in read_trace(path).events)
     by_task = {task: fmean(own) for task, own in scores.items()}
     scored = [outcome for outcome in outcomes if outcome.score is not None]
 
     def parts(name: Callable[[Task], str]) -> dict[str, Score]:
-        members = defaultdict(list)
+        members = defaultdict[str, dict[str, float]](dict)
         for task in tasks:
             if name(task) and task.id in by_task:
-                members[name(task)].append(by_task[task.id])
+                members[name(task)][task.id] = by_task[task.id]
         return {part: _score(members[part]) for part in sorted(members)}
 
     return Measurement(
         planned=len(tasks) * repeats,
         scored=len(scored),
         errored=len(outcomes) - len(scored),
+        cut=cut,
+        short_replies=sum(outcome.short_replies for outcome in outcomes),
         provider_errors=sum(outcome.owner == "provider" for outcome in outcomes),
-        score=_score(list(by_task.values())) if scored else None,
+        score=_score(by_task) if scored else None,
         episode=_cost(scored) if scored else None,
         stops=dict(Counter(outcome.stop for outcome in outcomes).most_common()),
         failures={o.stop: o.detail for o in reversed(outcomes) if o.owner},
@@ -84,8 +91,9 @@ def measure(folder: Path, tasks: Sequence[Task], repeats: int) -> Measurement:
     )
 
 
-def _score(scores: Sequence[float]) -> Score:
-    return Score(fmean(scores), *score_interval(fmean(scores), len(scores)), len(scores))
+def _score(scores: dict[str, float]) -> Score:
+    mean = fmean(scores.values())
+    return Score(mean, *score_interval(mean, effective_size(scores)), len(scores))
 
 
 def _cost(outcomes: Sequence[Outcome]) -> Cost:

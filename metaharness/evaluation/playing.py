@@ -68,7 +68,7 @@ async def _play_one(
         return outcome
     seed = int(digest(bench.options.seed, task.id, repeat)[:7], 16)
     spec = Spec(
-        harness.hash, memory.hash, task, repeat, seed, bench.identities, bench.limits, learning
+        harness.hash, memory.hash, task, repeat, seed, bench.players, bench.limits, learning
     )
     # Candidates share their replies, but for the verdict: each plays `test` afresh.
     shared = folder if task.split == "test" else run.folder

@@ -2,17 +2,19 @@
 
 import dataclasses
 import json
+import logging
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from metaharness.calls.gateway import Gateway
+from metaharness.calls.gateway import Gateway, worst_case
 from metaharness.calls.ledger import Amount, Ledger
-from metaharness.errors import BrokenHarness, InputError, MachineError
+from metaharness.errors import BrokenHarness, HarnessCrash, InputError, MachineError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.folder import Run
 from metaharness.evaluation.learning import Learner
@@ -21,13 +23,17 @@ from metaharness.harness.sources import Harness, Tree
 from metaharness.traces.reader import read_trace
 from metaharness.types import Brief, Record, Reply, Request, Sampling, Task, ToolCall, Usage
 
+log = logging.getLogger("metaharness")
+
 EXAMPLES = 50
 TASKS_TRIED = 3
 ASSUMPTIONS = (
-    "A guess: it takes four bytes a token and replies of 200 tokens, one call for an answer, and "
+    "A guess: it takes four bytes a token and replies of up to 200, one call for an answer, and "
     "otherwise half the turn limit with prompts twice the first. "
-    "It leaves out learning and proposers."
+    "It leaves out the consolidator and the proposer."
 )
+
+Subject = Literal["evaluation", "baseline", "proposal"]
 
 
 class Estimate(Record, frozen=True):
@@ -74,28 +80,33 @@ class _StandIn:
 
 
 async def rehearse(
-    bench: Bench, harness: Harness, memory: Tree, tasks: Sequence[Task], strict: bool = False
+    bench: Bench, harness: Harness, memory: Tree, tasks: Sequence[Task], of: Subject
 ) -> Amount:
     """The guessed cost of one episode. A malformed harness raises `BrokenHarness`.
 
-    `strict` is for a proposal: it also acts in the environment, and a crash is a fault too.
+    Only a search sends the environment a made-up command, and only in a proposal is every crash
+    a fault: a user's own hook may rightly expect more of a reply than a placeholder gives.
     """
     if bench.sandboxes(harness):
         await bench.sandbox.check()
     for task in tasks[:TASKS_TRIED]:
         try:
-            return await _rehearse(bench, harness, memory, task, strict)
+            return await _rehearse(bench, harness, memory, task, of)
         except MachineError as error:
-            cause = error
-    raise InputError(f"The environment fails on every task tried: {cause}")
+            fault = InputError(f"The environment fails on every task tried: {error}")
+        except HarnessCrash as error:
+            fault = BrokenHarness(f"It crashes on every task tried, before its first call: {error}")
+    raise fault
 
 
 async def _rehearse(
-    bench: Bench, harness: Harness, memory: Tree, task: Task, strict: bool
+    bench: Bench, harness: Harness, memory: Tree, task: Task, of: Subject
 ) -> Amount:
     async with bench.task_set.open(task) as environment:
         brief = environment.brief
-    stand_in = _StandIn(harness, brief, acts=strict)
+    stand_in = _StandIn(
+        harness, brief, acts=of != "evaluation" or bool(brief.observation.admissible)
+    )
     options = dataclasses.replace(
         bench.options,
         max_turns=len(stand_in.script) + 3,
@@ -118,21 +129,38 @@ async def _rehearse(
     for outcome in failed + learner.problems:
         if outcome.stop == "broken":
             raise BrokenHarness(outcome.detail)
-        if strict:
+        if of == "proposal":
             raise BrokenHarness(
                 f"In a rehearsal with placeholder replies, it ended as {outcome.stop}: "
                 + outcome.detail
             )
-    return _guess(bench, brief, trace.requests())
-
-
-def _guess(bench: Bench, brief: Brief, requests: Sequence[Request]) -> Amount:
-    if not requests:
+        if outcome is trace.outcome and outcome.stop == "crashed" and not outcome.calls:
+            raise HarnessCrash(outcome.detail)
+        log.warning(f"On placeholder replies, the harness ends as {outcome.stop}: {outcome.detail}")
+    if not (requests := trace.requests()):
         return Amount()
-    model, first = bench.models["policy"], requests[0]
+    first = replace(requests[0], sampling=bench.models["policy"].resolve(requests[0].sampling))
+    _check_fit(bench, first)
+    return _guess(bench, brief, first)
+
+
+def _check_fit(bench: Bench, first: Request) -> None:
+    """An episode that cannot make its first call would score zero, and look like a result."""
+    tokens, usd = worst_case(bench.models["policy"], first)
+    limits = ("tokens", tokens, bench.limits.tokens), ("usd", usd or 0, bench.limits.usd)
+    for unit, worst, limit in limits:
+        if limit and worst > limit:
+            raise BrokenHarness(
+                f"Its first call could cost {worst:g} ({unit}), over --max-episode-{unit}. Raise "
+                f"that, or lower --max-reply-tokens from {first.sampling.max_tokens}."
+            )
+
+
+def _guess(bench: Bench, brief: Brief, first: Request) -> Amount:
+    model = bench.models["policy"]
     calls, growth = (1, 1) if brief.wants_answer else (max(bench.limits.turns / 2, 1), 2)
     prompt = len(msgspec.json.encode((first.messages, first.tools))) // 4 * growth
-    usage = Usage(prompt, min(200, model.resolve(first.sampling).max_tokens or 200))
+    usage = Usage(prompt, min(200, first.sampling.max_tokens or 200))
     return Amount(model.price.cost(usage) if model.price else 0, usage.tokens, 1) * calls
 
 

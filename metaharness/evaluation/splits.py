@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from metaharness.environments.overlap import original
 from metaharness.errors import InputError, nearest
 from metaharness.storage import digest
 from metaharness.types import Split, Task
@@ -50,11 +51,11 @@ def split_by_hash(tasks: Sequence[Task]) -> list[Task]:
     """Three splits for tasks that came with none.
 
     A task's split depends on the task alone, so no seed or added row ever unseals a test task.
-    Copies of a task, whose ids differ only after a `#`, stay together.
+    Copies of a task stay together.
     """
 
     def split(task: Task) -> Split:
-        place = _draw("split", task.id.partition("#")[0])
+        place = _draw("split", original(task.id))
         return next(name for name, share in SHARES.items() if place < share)
 
     return [replace(task, split=split(task)) if task.split == "all" else task for task in tasks]

@@ -1,10 +1,12 @@
 """95% intervals. The unit is the task: its repeats are averaged first."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping
 from math import sqrt
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean
 from typing import Literal
 
+from metaharness.environments.overlap import original
 from metaharness.types import Record
 
 Verdict = Literal["improved", "inconclusive", "worse"]
@@ -21,7 +23,12 @@ class Gain(Record, frozen=True):
         return "improved" if self.low > 0 else "worse" if self.high < 0 else "inconclusive"
 
 
-def score_interval(mean: float, tasks: int) -> tuple[float, float]:
+def effective_size(ids: Collection[str]) -> float:
+    """How many independent tasks these are worth, by Kish's formula: copies add nothing."""
+    return len(ids) ** 2 / sum(count**2 for count in Counter(map(original, ids)).values())
+
+
+def score_interval(mean: float, tasks: float) -> tuple[float, float]:
     """Wilson's interval. Scores between 0 and 1 vary less than wins do, so it is safe for them."""
     k = NormalDist().inv_cdf(0.975) ** 2 / tasks
     centre = (mean + k / 2) / (1 + k)
@@ -31,19 +38,25 @@ def score_interval(mean: float, tasks: int) -> tuple[float, float]:
 
 def paired_gain(before: Mapping[str, float], after: Mapping[str, float]) -> Gain | None:
     """The gain on the tasks that both have, or None if there is none."""
-    differences = [after[task] - before[task] for task in before if task in after]
+    differences = {task: after[task] - before[task] for task in before if task in after}
     if not differences:
         return None
-    return Gain(fmean(differences), *_interval(differences), len(differences))
+    return Gain(fmean(differences.values()), *_interval(differences), len(differences))
 
 
-def _interval(differences: Sequence[float]) -> tuple[float, float]:
+def _interval(differences: Mapping[str, float]) -> tuple[float, float]:
     """A paired t interval, after adding one full win and one full loss, as Bonett and Price do.
 
     Without them, a few tasks with equal differences would give an interval of no width.
     """
     from scipy.special import stdtrit
 
-    padded = [*differences, 1, -1]
-    half = float(stdtrit(len(padded) - 1, 0.975)) * stdev(padded) / sqrt(len(padded))
-    return max(fmean(padded) - half, -1), min(fmean(padded) + half, 1)
+    size = effective_size(differences) + 2
+    weighted = [(d, (size - 2) / len(differences)) for d in differences.values()] + [
+        (1, 1),
+        (-1, 1),
+    ]
+    mean = sum(d * weight for d, weight in weighted) / size
+    variance = sum((d - mean) ** 2 * weight for d, weight in weighted) / (size - 1)
+    half = float(stdtrit(size - 1, 0.975)) * sqrt(variance / size)
+    return max(mean - half, -1), min(mean + half, 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 from metaharness.agent.blueprint import Blueprint, load_blueprint
 from metaharness.agent.memory import bank_in, examples_in
 from metaharness.errors import BrokenHarness, InputError, nearest
-from metaharness.harness.repository import find_repository, find_tree, memory_of, read_tree
+from metaharness.harness.repository import TAGS, find_repository, find_tree, memory_of, read_tree
 from metaharness.harness.trees import check_paths, read_folder, tree_hash
 from metaharness.types import Files
 
@@ -95,6 +95,8 @@ def _find(name: str) -> tuple[Files, Files | None]:
         if "harness.toml" not in (blob.name for blob in tree.blobs):
             raise InputError(f"{name} has no harness.toml at its top. Name a folder as REV:PATH.")
         return read_tree(tree), memory_of(repo, name)
+    if repo and find_tree(repo, f"{TAGS}/{name}") is not None:
+        raise InputError(f"{name!r} is no git revision. Did you mean '{TAGS}/{name}'?")
     raise InputError(
         f"{name!r} is no folder, git revision or shipped harness. {nearest(name, shipped())}"
     )

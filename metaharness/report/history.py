@@ -15,7 +15,7 @@ from metaharness.harness.repository import TAGS, find_repository, memory_of, rea
 from metaharness.harness.trees import read_folder
 from metaharness.search.lineage import read_annotations
 from metaharness.search.population import RECORD, candidate_folder
-from metaharness.search.records import Candidate, SearchResult, ranking
+from metaharness.search.records import Candidate, SearchResult, leader_of
 from metaharness.types import Files
 
 
@@ -29,6 +29,7 @@ class Entry:
     measurement: Measurement | None  # a candidate's is on dev
     folder: Path | None  # of its traces, if they are on this machine
     candidate: Candidate | None = None
+    caveat: str = ""  # why its score, or its use, needs care
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,26 @@ class Search:
     files: Callable[[Candidate], tuple[Files, Files]]  # its harness and its memory
 
     def entry(self, which: str) -> Entry:
-        best = next(iter(ranking(self.candidates.values())), self.candidates[0])
+        # A resume that is under way can have a newer leader than the one that the verdict is on.
+        judged = self.candidates.get(self.result.best.number) if self.result else None
+        best = judged or leader_of(self.candidates)
         valid = {str(number): each for number, each in self.candidates.items() if each.commit}
         valid |= {"best": best, "baseline": self.candidates[0]}
+        for each in self.candidates.values():
+            if each.problem and str(each.number) == which:
+                raise InputError(f"{self.name}/{which} was turned down: {each.problem}")
         if which not in valid:
             raise InputError(f"{self.name} has no candidate {which}. {nearest(which, valid)}")
         candidate = valid[which]
         folder = self.folder and candidate_folder(self.folder, candidate.number)
         name = f"{self.name}/{candidate.number}"
-        return Entry(name, *self.files(candidate), candidate.dev, folder, candidate)
+        verdict = self.result.verdict if self.result and candidate is judged else "none"
+        caveat = (
+            f"its verdict on test is {verdict}"
+            if candidate.number and verdict != "improved"
+            else ""
+        )
+        return Entry(name, *self.files(candidate), candidate.dev, folder, candidate, caveat)
 
 
 def load_search(name: str) -> Search:
@@ -138,4 +150,5 @@ def _evaluation(folder: Path) -> Entry:
         read_folder(folder / "harness"),
         read_folder(folder / "memory" / result.memory),
     )
-    return Entry(str(folder), harness, memory, result.measurement, folder)
+    caveat = "it learned from its own tasks" if result.online or result.seen else ""
+    return Entry(str(folder), harness, memory, result.measurement, folder, caveat=caveat)

@@ -1,5 +1,6 @@
 """`promote`: copies a candidate and its memory into a folder."""
 
+import logging
 from pathlib import Path
 
 from metaharness.errors import InputError
@@ -35,6 +36,8 @@ def promote(name: str, to: str | Path, *, force: bool = False) -> Promoted:
     for path, data in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)
+    if entry.caveat:
+        logging.getLogger("metaharness").warning(f"Promoted {entry.name}, but {entry.caveat}.")
     return Promoted(entry.name, str(folder), tuple(sorted(files)))
 
 

@@ -16,7 +16,7 @@ from metaharness.storage import file_name
 from metaharness.types import Record
 
 
-class Log(Record, frozen=True):
+class History(Record, frozen=True):
     name: str
     candidates: tuple[Candidate, ...]
     result: SearchResult | None
@@ -29,6 +29,7 @@ class Shown(Record, frozen=True):
     files: tuple[str, ...]
     memory_files: tuple[str, ...]
     patch: str  # against the parent
+    caveat: str
 
 
 class Row(Record, frozen=True):
@@ -37,6 +38,7 @@ class Row(Record, frozen=True):
     score: Score | None
     episode: Cost | None
     gain: Gain | None  # over the first row, on the tasks that both played
+    caveat: str
 
 
 class Flip(Record, frozen=True):
@@ -52,7 +54,7 @@ class Diff(Record, frozen=True):
     flipped: tuple[Flip, ...]
 
 
-def log(search: str | None = None) -> Log:
+def log(search: str | None = None) -> History:
     """A search's candidates and verdict. With no name, the project's only search."""
     if search is None:
         names = known_searches()
@@ -60,7 +62,7 @@ def log(search: str | None = None) -> Log:
             raise InputError(f"Name a search or its folder. {nearest('', names)}")
         search = names[0]
     found = load_search(search)
-    return Log(found.name, tuple(found.candidates.values()), found.result)
+    return History(found.name, tuple(found.candidates.values()), found.result)
 
 
 def show(name: str) -> Shown:
@@ -69,7 +71,13 @@ def show(name: str) -> Shown:
     parent = _parent(entry)
     patch = text_diff(parent.harness, entry.harness) if parent else ""
     return Shown(
-        entry.name, entry.candidate, entry.measurement, (*entry.harness,), (*entry.memory,), patch
+        entry.name,
+        entry.candidate,
+        entry.measurement,
+        (*entry.harness,),
+        (*entry.memory,),
+        patch,
+        entry.caveat,
     )
 
 
@@ -136,6 +144,6 @@ def _by_task(entry: Entry) -> dict[str, float]:
 
 def _row(entry: Entry, base: Entry | None) -> Row:
     if (found := entry.measurement) is None:
-        return Row(entry.name, False, None, None, None)
+        return Row(entry.name, False, None, None, None, entry.caveat)
     gain = paired_gain(_by_task(base), found.by_task) if base else None
-    return Row(entry.name, found.complete, found.score, found.episode, gain)
+    return Row(entry.name, found.complete, found.score, found.episode, gain, entry.caveat)

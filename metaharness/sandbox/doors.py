@@ -1,7 +1,6 @@
 """The host's side of one job: it checks each message from the child, and opens the real doors."""
 
 import asyncio
-from pathlib import PurePosixPath
 
 import msgspec
 
@@ -14,7 +13,7 @@ from metaharness.types import Files, Host, Job, Learn, Observation, Reply
 MESSAGES = msgspec.json.Decoder(wire.FromChild)
 
 
-class Doors:
+class Courier:
     def __init__(self, link: Link, job: Job, host: Host) -> None:
         self._link, self._job, self._host = link, job, host
         self._unfinished = bytearray()  # the start of the child's next line
@@ -131,18 +130,13 @@ def _decode(line: bytearray) -> wire.FromChild:
 
 
 class Snapshot:
-    """Gathers the pieces of a snapshot that is safe to write under a folder, and to commit."""
+    """Gathers the pieces of a snapshot. Its paths are checked by whoever writes it."""
 
     def __init__(self) -> None:
         self._files: dict[str, bytearray] = {}
         self._size = 0
 
     def add(self, piece: wire.Piece) -> None:
-        if not _is_safe(piece.path):
-            raise HarnessCrash(
-                f"The memory snapshot has the path {piece.path[:200]!r}. "
-                "Use a short relative path, such as 'notes/a.json'."
-            )
         self._files.setdefault(piece.path, bytearray()).extend(piece.data)
         self._size += len(piece.data)
         if self._size > limits.SNAPSHOT or len(self._files) > limits.SNAPSHOT_FILES:
@@ -152,19 +146,4 @@ class Snapshot:
             )
 
     def files(self) -> Files:
-        for path in self._files:
-            for folder in map(str, PurePosixPath(path).parents):
-                if folder in self._files:
-                    raise HarnessCrash(
-                        f"The memory snapshot has the path {folder!r} as a file and as a folder."
-                    )
         return {path: bytes(data) for path, data in self._files.items()}
-
-
-def _is_safe(path: str) -> bool:
-    return (
-        len(path.encode()) <= 255
-        and path.isprintable()
-        and "\\" not in path
-        and all(part.lower() not in ("", ".", "..", ".git") for part in path.split("/"))
-    )

@@ -5,7 +5,7 @@ import os
 
 from metaharness.errors import InputError, MachineError, nearest
 from metaharness.sandbox import backends
-from metaharness.sandbox.doors import Doors
+from metaharness.sandbox.doors import Courier
 from metaharness.sandbox.link import Link
 from metaharness.types import Files, Host, Job
 
@@ -41,7 +41,7 @@ class Sandbox:
         """`agent.run`, in the sandbox. Cancelling it ends the harness and all that it started."""
         link = await self._take()
         try:
-            return await Doors(link, job, host).serve()
+            return await Courier(link, job, host).serve()
         finally:
             if link.ready:
                 self._idle.append(link)

@@ -41,7 +41,9 @@ class Lineage:
         repo.git.update_environment(
             GIT_COMMITTER_NAME=AUTHOR.name, GIT_COMMITTER_EMAIL=AUTHOR.email
         )
-        if any(annotation.run != run for annotation in read_annotations(repo, name)):
+        earlier = read_annotations(repo, name)
+        self.result = earlier[0].result if earlier else None  # stands until there is a newer one
+        if any(annotation.run != run for annotation in earlier):
             raise InputError(f"Another search is named {name} in this repository. Change --name.")
 
     @property
@@ -72,7 +74,8 @@ class Lineage:
         tag = f"refs/tags/{MEMORY_TAGS}/{self.name}/{number}"
         self._repo.git.update_ref(tag, write_tree(self._repo, files))
 
-    def annotate(self, candidate: Candidate, result: SearchResult | None = None) -> None:
+    def annotate(self, candidate: Candidate) -> None:
+        result = self.result if candidate.number == 0 else None
         splits = {"dev": candidate.dev, "test": candidate.test}
         scores = [
             f"{s} {m.score.mean:.1%}" for s, m in splits.items() if m and m.complete and m.score

@@ -37,17 +37,30 @@ async def run_search(
             if candidates[number].unfinished:
                 await _measure(population, number)
             log.info(_progress(candidates[number], population.leader))
-            run.ledger.held = _cost_of_verdict(population)
+            # The next leader may be another, so all of the leader's test is kept back.
+            verdict = _test_cost(population, 0) + _test_cost(
+                population, population.leader.number, whole=True
+            )
+            run.ledger.held = verdict * RESERVE_MARGIN + run.ledger.dearest_call
     run.ledger.held = Amount()
     best = population.leader
     if best.number and ending.reason in ("complete", "exhausted", "budget"):
-        log_look(run.bench.task_set, run.id, best.commit, run.folder)
         with ending.caught():
-            for number in (0, best.number):
-                await population.measure_test(number)
-                if (test := candidates[number].test) and test.errored:
-                    raise MachineError(f"Test episodes errored: {test.failures['errored']}")
+            await _play_test(population, best)
     return ending
+
+
+async def _play_test(population: Population, best: Candidate) -> None:
+    """Test is unsealed only if the budget should last to its end."""
+    run = population.run
+    cost = _test_cost(population, 0) + _test_cost(population, best.number)
+    if cost.calls:
+        run.ledger.require(cost, f"the verdict (about {cost.tokens:,.0f} tokens)")
+    log_look(run.bench.task_set, population.splits.test, run.id, best.commit, run.folder)
+    for number in (0, best.number):
+        await population.measure_test(number)
+        if (test := population.candidates[number].test) and test.errored:
+            raise MachineError(f"Test episodes errored: {test.failures['errored']}")
 
 
 async def _measure(population: Population, number: int) -> None:
@@ -65,16 +78,14 @@ async def _measure(population: Population, number: int) -> None:
         log.warning(f"Candidate {number}: {error}")
 
 
-def _cost_of_verdict(population: Population) -> Amount:
-    """What to keep back for the baseline and the leader to play test."""
-    total = Amount()
-    episodes = len(population.splits.test) * population.run.bench.options.repeats
-    baseline = population.candidates[0]
-    played = baseline.test.scored if baseline.test else 0  # in the verdict of an earlier command
-    for candidate, left in ((baseline, episodes - played), (population.leader, episodes)):
-        if candidate.dev and (cost := candidate.dev.episode):
-            total += Amount(cost.usd or 0, cost.tokens, cost.calls) * (left * RESERVE_MARGIN)
-    return total
+def _test_cost(population: Population, number: int, whole: bool = False) -> Amount:
+    """What a candidate's test episodes should cost, by its dev: those left to play, or all."""
+    candidate = population.candidates[number]
+    cost = candidate.dev and candidate.dev.episode
+    assert cost
+    left = len(population.splits.test) * population.run.bench.options.repeats
+    left -= candidate.test.scored if candidate.test and not whole else 0
+    return Amount(cost.usd or 0, cost.tokens, cost.calls) * left
 
 
 def _progress(candidate: Candidate, leader: Candidate) -> str:

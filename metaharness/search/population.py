@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from metaharness import storage
+from metaharness.environments.overlap import original
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.folder import Run
@@ -18,7 +19,7 @@ from metaharness.evaluation.splits import in_split, sample, split_by_hash
 from metaharness.harness.sources import Harness, Tree
 from metaharness.harness.trees import read_folder, write_folder
 from metaharness.search.lineage import Lineage
-from metaharness.search.records import Candidate, ranking
+from metaharness.search.records import Candidate, leader_of
 from metaharness.types import Task
 
 TRAIN_TRACES = 20  # a candidate, unless the user sets another number
@@ -28,7 +29,7 @@ RECORD = "candidate.json"
 @dataclass(frozen=True)
 class Splits:
     train: Sequence[Task]  # all of it, in the order of arrival
-    played: int  # how many of those each candidate plays
+    played: Sequence[Task]  # the first of those, which each candidate plays
     dev: Sequence[Task]
     test: Sequence[Task]
 
@@ -39,13 +40,14 @@ def choose_splits(bench: Bench, needs_traces: bool) -> Splits:
     dev, test = (
         sample(in_split(tasks, s), options.size_of(s), options.seed) for s in ("dev", "test")
     )
-    if len(train) < max(options.learn, 1) or min(len(dev), len(test)) < 2:
+    distinct = [len({original(task.id) for task in split}) for split in (dev, test)]
+    if len(train) < max(options.learn, 1) or min(distinct) < 2:
         raise InputError(
             f"A search needs at least {max(options.learn, 1)} train, 2 dev and 2 test tasks, and "
-            f"has {len(train)}, {len(dev)} and {len(test)}. Give it more, or larger samples."
+            f"has {len(train)}, {distinct[0]} and {distinct[1]}. Give it more tasks."
         )
     traces = (options.size_of("train") or TRAIN_TRACES) if needs_traces else 0
-    return Splits(train, min(max(traces, options.learn), len(train)), dev, test)
+    return Splits(train, train[: max(traces, options.learn)], dev, test)
 
 
 def candidate_folder(run_folder: Path, number: int) -> Path:
@@ -63,7 +65,7 @@ class Population:
 
     @property
     def leader(self) -> Candidate:
-        return next(iter(ranking(self.candidates.values())), self.candidates[0])
+        return leader_of(self.candidates)
 
     def folder(self, number: int) -> Path:
         return candidate_folder(self.run.folder, number)
@@ -94,10 +96,11 @@ class Population:
     async def measure(self, number: int) -> None:
         """Let a candidate learn from train, then score it on dev. What is done already is kept."""
         run, splits, folder = self.run, self.splits, self.folder(number)
-        paid, played = run.bench.options.learn, splits.train[: splits.played]
+        paid, played = run.bench.options.learn, splits.played
         learner = Learner(run, self.harness(number), self.first_memory, folder)
         try:
-            await learner.store_examples(splits.train[splits.played :])
+            await learner.withhold(played)
+            await learner.store_examples(splits.train[len(played) :])
             await learner.play(played[:paid], f"candidate {number}, learning", paid=True)
             await learner.play(played[paid:], f"candidate {number}, train", paid=False)
             learner.warn()
@@ -116,6 +119,11 @@ class Population:
         finally:
             test = measure(self.folder(number), self.splits.test, self.run.bench.options.repeats)
             self._update(replace(self.candidates[number], test=test))
+
+    @property
+    def trace_names(self) -> dict[str, Task]:
+        """The played train tasks, under the short file name that each has for every candidate."""
+        return {f"{n:03}.jsonl": task for n, task in enumerate(self.splits.played, 1)}
 
     async def _play(self, number: int, tasks: Sequence[Task]) -> None:
         run, repeats = self.run, self.run.bench.options.repeats

@@ -1,6 +1,6 @@
 """What a search knows of its candidates, and what it concludes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from metaharness.evaluation.measurement import Measurement
@@ -46,6 +46,10 @@ def ranking(candidates: Iterable[Candidate]) -> list[Candidate]:
         return -round(score, 9), round(cost.usd or 0, 12), cost.tokens, candidate.number
 
     return sorted((each for each in candidates if each.status == "ranked"), key=key)
+
+
+def leader_of(candidates: Mapping[int, Candidate]) -> Candidate:
+    return next(iter(ranking(candidates.values())), candidates[0])
 
 
 class Contender(Record, frozen=True):

@@ -16,14 +16,16 @@ from metaharness.evaluation.evaluate import RESULT
 from metaharness.evaluation.folder import fixed_settings, open_run
 from metaharness.evaluation.looks import count_looks
 from metaharness.evaluation.measurement import Measurement
+from metaharness.evaluation.provenance import count_seen
 from metaharness.evaluation.rehearsal import Estimate, estimate, rehearse
+from metaharness.evaluation.splits import split_by_hash
 from metaharness.evaluation.statistics import paired_gain
 from metaharness.evaluation.stopping import Ending, spend_of
 from metaharness.harness.repository import find_repository
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.options import Options
 from metaharness.search.lineage import Lineage, check_name
-from metaharness.search.loop import run_search
+from metaharness.search.loop import RESERVE_MARGIN, run_search
 from metaharness.search.population import Population, Splits, choose_splits
 from metaharness.search.proposers import load_proposer, model_of
 from metaharness.search.proposers.protocol import Proposer
@@ -45,7 +47,7 @@ class _Plan:
     repeats: int
 
     def episodes(self, iterations: int) -> int:
-        each = self.splits.played + len(self.splits.dev) * self.repeats
+        each = len(self.splits.played) + len(self.splits.dev) * self.repeats
         return each * (iterations + 1) + 2 * len(self.splits.test) * self.repeats
 
 
@@ -70,8 +72,11 @@ def search(
         async with open_bench(tasks, model, options, proposer=model_of(proposer)) as bench:
             plan = await _plan(bench, harness, proposer, iterations)
             settings = fixed_settings(bench, plan.baseline, plan.memory, name=name)
-            settings["proposer"] = plan.proposer.identity
-            with open_run(bench, "search", settings, name or "") as run:
+            # A search can change proposers, but not to or from `knobs`, which plays no train task.
+            settings["proposer"] = (
+                "a model, a command or manual" if plan.proposer.reads_traces else "knobs"
+            )
+            with open_run(bench, "search", settings, name or "", plan.proposer.name) as run:
                 repo = _repository(repository, run.folder)
                 lineage = Lineage(repo, name or f"search-{run.id[:6]}", run.id)
                 population = Population(run, plan.splits, plan.memory, lineage, guidance)
@@ -82,11 +87,16 @@ def search(
                 )
                 result = _result(population, ending)
                 storage.save(run.folder / RESULT, result)
-                lineage.annotate(population.candidates[0], result)
+                lineage.result = result
+                lineage.annotate(population.candidates[0])
                 return result
 
     if name is not None:
         check_name(name)
+    if repository and not find_repository(repository):
+        raise InputError(
+            f"--repository {repository} is not a git repository. Run `git init` there."
+        )
     return asyncio.run(main())
 
 
@@ -115,31 +125,32 @@ async def _plan(bench: Bench, name: str, proposer_name: str, iterations: int) ->
     baseline, memory = load_harness(name, bench.options.memory)
     proposer = load_proposer(proposer_name, bench, baseline)
     splits = choose_splits(bench, proposer.reads_traces)
+    count_seen(memory.files, bench.task_set, split_by_hash(bench.task_set.tasks))
     if proposer.reads_traces:  # and so may write Python
         try:
             await bench.sandbox.check()
         except InputError as error:
             log.warning(f"Proposals that hold Python will be turned down. {error}")
     with named(name):
-        episode = await rehearse(bench, baseline, memory, splits.train)
+        episode = await rehearse(bench, baseline, memory, splits.train, "baseline")
     return _Plan(baseline, memory, proposer, splits, episode, bench.options.repeats)
 
 
 def _repository(chosen: Path | None, run_folder: Path) -> git.Repo:
-    repo = None if chosen or (run_folder / ".git").exists() else find_repository(Path.cwd())
-    folder = chosen or run_folder
-    return repo or (git.Repo(folder) if (folder / ".git").exists() else git.Repo.init(folder))
+    own = run_folder if (run_folder / ".git").exists() else None
+    return find_repository(chosen or own or Path.cwd()) or git.Repo.init(run_folder)
 
 
 def _announce(population: Population, plan: _Plan) -> None:
     run, splits = population.run, plan.splits
     log.info(
-        f"Search {population.lineage.name}, in {run.folder}. Each candidate plays {splits.played} "
-        f"train and {len(splits.dev)} dev tasks; {len(splits.test)} test tasks give the verdict."
+        f"Search {population.lineage.name}, in {run.folder}. Each candidate plays "
+        f"{len(splits.played)} train and {len(splits.dev)} dev tasks; "
+        f"{len(splits.test)} test tasks give the verdict."
     )
     if plan.proposer.caveat:
         log.info(plan.proposer.caveat)
-    if option := (plan.episode * plan.episodes(1)).over(run.ledger.cap):
+    if option := (plan.episode * plan.episodes(1) * RESERVE_MARGIN).over(run.ledger.cap):
         log.warning(
             f"{option} may not cover the baseline, one candidate and the verdict: about "
             f"{plan.episodes(1)} episodes. --dry-run shows the estimate."

@@ -55,7 +55,7 @@ async def checked_harness(workspace: Workspace) -> Harness:
     await _screen(population, harness.files)
     bench, train = population.run.bench, population.splits.train
     await require_sandbox(bench, harness)
-    await rehearse(bench, harness, population.first_memory, train, strict=True)
+    await rehearse(bench, harness, population.first_memory, train, "proposal")
     return harness
 
 
@@ -79,11 +79,11 @@ async def _screen(population: Population, files: Files) -> None:
         letters = _letters({"": text.encode()})
         return len(letters) >= 10 and letters in new and letters not in old
 
-    if any(added(task.id) for task in (*splits.train, *splits.dev, *splits.test)):
+    # Only train is screened: a verdict on any other text would say whether it is held out.
+    if any(added(task.id) for task in splits.train):
         raise BrokenHarness("The candidate holds a task's id. It must work on tasks it never saw.")
-    # Labelled tasks are cheap to open. Of others, a proposer has seen only those played.
-    seen = (*splits.train, *splits.dev, *splits.test) if task_set.labelled else ()
-    goals = {await population.goal(task) for task in seen or splits.train[: splits.played]}
+    seen = splits.train if task_set.labelled else splits.played
+    goals = {await population.goal(task) for task in seen}
     if sum(map(added, goals)) > MOST_QUOTED_TASKS:
         raise BrokenHarness(
             f"The candidate quotes more than {MOST_QUOTED_TASKS} tasks, which looks like a table "

@@ -1,7 +1,7 @@
 """The folder that a proposer sees. Of dev it holds the totals, and of test nothing."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -83,11 +83,10 @@ class Workspace:
             files["diff.patch"] = text_diff(parent, harness).encode()
         totals = {"train": _totals(candidate.train), "dev": _totals(candidate.dev)}
         files["result.json"] = storage.dumps({"parent": candidate.parent, **totals})
-        played = population.splits.train[: population.splits.played]
         parts = {
             "harness": harness,
             "memory": population.memory(number).files,
-            "train": train_traces(folder, played),
+            "train": train_traces(folder, population.trace_names),
             "learning": {path.name: path.read_bytes() for path in folder.glob("learning/*.jsonl")},
         }
         return files | {f"{part}/{n}": d for part, own in parts.items() for n, d in own.items()}
@@ -111,7 +110,7 @@ class Workspace:
             unranked=[each for each in population.candidates.values() if each not in ranked],
             tasks=bench.task_set,
             splits=population.splits,
-            models=bench.identities,
+            models=bench.identities if bench.options.learn else bench.players,
             limits=bench.limits,
             options=bench.options,
             most_quoted=MOST_QUOTED_TASKS,
@@ -119,11 +118,11 @@ class Workspace:
         )
 
 
-def train_traces(folder: Path, tasks: Sequence[Task]) -> Files:
-    """Raw traces, with an index. A task has the same short file name for every candidate."""
+def train_traces(folder: Path, tasks: Mapping[str, Task]) -> Files:
+    """Raw traces, with an index."""
     files, index = {}, ["file\tscore\tstop\tturns\ttokens\tgroup"]
-    for position, task in enumerate(tasks, 1):
-        path, name = trace_path(folder, task, 0), f"{position:03}.jsonl"
+    for name, task in tasks.items():
+        path = trace_path(folder, task, 0)
         if outcome := read_outcome(path):
             files[name] = path.read_bytes()
             cells = (

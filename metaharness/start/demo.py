@@ -3,8 +3,10 @@
 import random
 from pathlib import Path
 
+import git
 import msgspec
 
+from metaharness.errors import InputError
 from metaharness.evaluation.folder import RUNS
 from metaharness.options import Options
 from metaharness.search.records import SearchResult
@@ -12,6 +14,7 @@ from metaharness.search.running import search
 from metaharness.storage import file_name, ignored_folder
 
 MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+MARK = ".demo"
 SIZES = {"train": 160, "dev": 40, "test": 80}
 
 THINGS = """apple basket blanket bottle bowl box brush bucket cloth cup dish flask fork glass helmet
@@ -30,7 +33,13 @@ COMMANDS = {
 
 def demo(proposer: str = "knobs", model: str = MODEL, out: Path | None = None) -> SearchResult:
     """The folder gets the tasks, the run, and a git repository of its own."""
-    folder = ignored_folder(out or RUNS / f"demo-{file_name(proposer)}".removesuffix("-knobs"))
+    folder = out or RUNS / f"demo-{file_name(proposer)}".removesuffix("-knobs")
+    if folder.is_file() or (any(folder.glob("*")) and not (folder / MARK).exists()):
+        raise InputError(f"{folder} holds something that is not a demo. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARK).touch()
+    ignored_folder(folder)
+    git.Repo.init(folder)
     write_requests(folder / "tasks")
     options = Options(out=folder / "run", max_reply_tokens=12)
     tasks = f"classify:{folder / 'tasks'}"

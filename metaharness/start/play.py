@@ -33,7 +33,7 @@ def play(
     task_set = load_tasks(tasks, engine)
     chosen = _choose(task_set, task, split, seed)
     if chosen.split == "test" and len(task_set.tasks) > 1:
-        log_look(task_set, secrets.token_hex(8), "", f"play {chosen.id}")
+        log_look(task_set, [chosen], secrets.token_hex(8), "", f"play {chosen.id}")
     stack = AsyncExitStack()
     with asyncio.Runner() as loop:
         try:

@@ -20,11 +20,14 @@ class Start(Record, frozen=True, tag="start"):
 
 
 class Asked(Record, frozen=True, tag="request"):
-    """A message that an earlier request held stands as its number, counted from 0 in the trace."""
+    """Messages are numbered from 0 as they first appear. One that recurs stands as its number.
+
+    One that starts like an earlier one is (that number, the characters shared, the rest).
+    """
 
     call: int
     role: str
-    messages: tuple[Message | int, ...]
+    messages: tuple[Message | int | tuple[int, int, str], ...]
     sampling: Sampling
     tools: tuple[Tool, ...] | None = None  # None: as in the request before
 

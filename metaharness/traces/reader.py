@@ -32,8 +32,7 @@ class Trace:
         requests = []
         for event in self.events:
             if isinstance(event, Asked):
-                seen += [message for message in event.messages if isinstance(message, Message)]
-                messages = tuple(seen[m] if isinstance(m, int) else m for m in event.messages)
+                messages = tuple(_restored(message, seen) for message in event.messages)
                 tools = tools if event.tools is None else event.tools
                 requests.append(Request(messages, tools, event.sampling, event.role))
         return requests
@@ -43,6 +42,16 @@ class Trace:
         seen = {e.turn: e.observation.text for e in self.events if isinstance(e, Observed)}
         acted = (event for event in self.events if isinstance(event, Acted))
         return [(event.action, seen.get(event.turn, event.action.result)) for event in acted]
+
+
+def _restored(stored: Message | int | tuple[int, int, str], seen: list[Message]) -> Message:
+    if isinstance(stored, int):
+        return seen[stored]
+    if isinstance(stored, tuple):
+        number, shared, rest = stored
+        stored = Message(seen[number].role, seen[number].content[:shared] + rest)
+    seen.append(stored)
+    return stored
 
 
 def read_trace(path: str | Path) -> Trace:

@@ -1,5 +1,6 @@
 """Writes a trace as it happens."""
 
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -7,6 +8,8 @@ import msgspec
 from metaharness.storage import Log
 from metaharness.traces.events import Asked, Event
 from metaharness.types import Message, Request, Tool
+
+WORTH_SHARING = 100  # characters
 
 
 class TraceWriter:
@@ -16,6 +19,7 @@ class TraceWriter:
         path.unlink(missing_ok=True)
         self._log = Log(path)
         self._numbers: dict[bytes, int] = {}
+        self._latest: dict[str, tuple[int, str]] = {}  # by role
         self._tools: tuple[Tool, ...] = ()
 
     def write(self, event: Event) -> None:
@@ -27,9 +31,17 @@ class TraceWriter:
         self._tools = request.tools
         self.write(Asked(call, request.role, messages, request.sampling, tools))
 
-    def _stored_once(self, message: Message) -> Message | int:
+    def _stored_once(self, message: Message) -> Message | int | tuple[int, int, str]:
         key = msgspec.json.encode(message)
         if key in self._numbers:
             return self._numbers[key]
-        self._numbers[key] = len(self._numbers)
-        return message
+        number = self._numbers[key] = len(self._numbers)
+        if message.role not in ("system", "user") or message != Message(
+            message.role, message.content
+        ):
+            return message
+        earlier, before = self._latest.get(message.role, (0, ""))
+        self._latest[message.role] = number, message.content
+        lines = zip(before.splitlines(True), message.content.splitlines(True), strict=False)
+        shared = sum(len(line) for line, _ in takewhile(lambda pair: pair[0] == pair[1], lines))
+        return (earlier, shared, message.content[shared:]) if shared >= WORTH_SHARING else message

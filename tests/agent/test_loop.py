@@ -185,6 +185,13 @@ def test_a_learn_hook_writes_memory_and_pays_only_when_allowed(provider, caplog)
         ({"turn_md_j2": "{% for a in range(99999) %}{{ goal * 99 }}{% endfor %}"}, "output passes"),
         ({"tools_toml": "[zap]\ndescription = 'x'"}, "tools.toml, line 1: nothing handles 'zap'"),
         ({"tools_toml": "[go]\ndescription = 'x'\ncommand = 'go {where}'"}, "not a parameter"),
+        ({"hooks_py": "async def run(state): await state.complete('x', role='consolidator')"}, "No model has the role"),
+        ({"turn_md_j2": "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"}, "rendering took"),
+        ({"hooks_py": "def learn(state, *_): state.memory['../x'] = ''"}, "cannot name a file"),
+        ({"hooks_py": "def action(text): pass"}, r"action must take \(state, text\)"),
+        ({"hooks_py": "def tool_t(state, x): pass", "tools_toml": "[t]\ndescription = ''\nparameters.y = {}"}, r"must take \(state, y\)"),
+        ({"hooks_py": "def run(state): state.act('x')"}, "async def run"),
+        ({"hooks_py": "def variables(state): state.gaol"}, "crashes on every task"),
         ({"hooks_py": "def run(:"}, "hooks.py is not valid Python"),
         ({"hooks_py": "import no_such_module"}, "hooks.py does not load"),
         ({"checks_py": "def before_finsh(state, answer): pass"}, "none would be called"),
@@ -192,7 +199,8 @@ def test_a_learn_hook_writes_memory_and_pays_only_when_allowed(provider, caplog)
         ({"hooks_py": "async def run(state): await state.complete('x', role='proposer')"}, "No model has the role"),
     ],
 )  # fmt: skip
-def test_a_broken_harness_is_named_before_any_spend(provider, files, message):
+def test_a_broken_harness_is_named_before_any_spend(provider, monkeypatch, files, message):
+    monkeypatch.setattr("metaharness.agent.templates.MAX_SECONDS", 1)
     with pytest.raises(InputError, match=message):
         run(harness(**files), environment("game"))
     assert not provider.requests

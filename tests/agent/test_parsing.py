@@ -58,6 +58,7 @@ def test_an_admissible_command_beats_a_tool_of_the_same_name():
     [
         ("trak", "{}", "Did you mean 'track'"),
         ("note", "{", "not a JSON object"),
+        ("note", '{"insight": "\\ud83d"}', "not a JSON object"),
         ("note", "{}", "needs its insight"),
         ("note", '{"insigt": "x"}', "Did you mean 'insight'"),
         ("commit", '{"subgoal": "x", "status": "soon"}', "must be one of"),

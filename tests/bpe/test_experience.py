@@ -44,7 +44,7 @@ def test_each_of_the_six_task_types_recalls_its_own_skills():
 
 
 def test_recall_reads_chinese():
-    bank = edited(Bank(), add("盗窃罪要看金额"), add("诈骗罪要看欺骗"))
+    bank = edited(Bank(), add("盗窃罪要看金额", "search"), add("诈骗罪要看欺骗", "search"))
     assert texts(bank.recall("他盗窃了")) == ["盗窃罪要看金额"]
 
 
@@ -78,3 +78,9 @@ def test_a_full_category_evicts_its_least_used():
 def test_one_bad_edit_refuses_them_all(edit):
     with pytest.raises(BadEdits):
         edited(Bank(), add("fine"), edit)
+
+
+def test_a_general_skill_needs_no_shared_word():
+    assert texts(edited(Bank(), add("Open surfaces first.")).recall("mug")) == [
+        "Open surfaces first."
+    ]

@@ -12,7 +12,7 @@ from metaharness.calls.throttle import Throttle
 from metaharness.errors import BudgetSpent
 from metaharness.types import Usage
 from tests.mocks import Answer, Failure, Hangup
-from tests.scenes import colour_of, colours, run
+from tests.scenes import colour_of, colours, run, traces
 
 
 async def test_spend_adds_up_across_commands_and_a_lost_call_stays_charged(tmp_path):
@@ -134,3 +134,19 @@ def test_a_new_version_behind_an_alias_is_traced_and_warned_of(provider, caplog)
     assert "changed" not in caplog.text
     run("zero-shot", colours())
     assert "from may to june" in caplog.text
+
+
+def test_half_of_a_surrogate_pair_in_a_reply_is_kept_as_a_question_mark(provider):
+    provider.policy = lambda request: "red \ud83d"
+    (trace,) = traces(run("zero-shot", colours(), limit=1))
+    assert trace.steps()[0][0].text == "red ?"
+
+
+def test_a_passing_400_is_not_the_harness_s_fault(provider):
+    provider.policy = lambda r: Failure(400, "invalid_request_error") if r.number == 0 else "red"
+    assert run("zero-shot", colours(), limit=1).measurement.stops == {"done": 1}
+
+
+def test_replies_that_were_cut_off_are_counted(provider):
+    provider.policy = lambda request: Answer("", finish="length")
+    assert run("zero-shot", colours()).measurement.short_replies == 6

@@ -60,6 +60,7 @@ def test_json_is_all_that_standard_output_holds(provider):
         ("eval react --tasks household --model openai/x --budget-usd 1", "No price is known"),
         ("eval react --tasks household --model anthropic/x", "ANTHROPIC_API_KEY"),
         ("search react --tasks household --model openai/x --proposer knobs --name a/b", "--name"),
+        ("search react --tasks household --model openai/x --proposer knobs --repository no", "git"),
         ("diff nowhere", "no run's folder"),
     ],
 )
@@ -132,3 +133,9 @@ def test_no_answer_of_the_demo_can_be_copied_from_another_task(project):
     write_requests(project)
     lines = [line for split in SIZES for line in Path(f"{split}.jsonl").read_text().splitlines()]
     assert len({json.loads(line)["label"] for line in lines}) == sum(SIZES.values())
+
+
+def test_the_demo_leaves_a_folder_of_other_files_alone():
+    Path(".gitignore").write_text("mine")
+    assert "not a demo" in cli("demo", "--out", ".").stderr
+    assert Path(".gitignore").read_text() == "mine"

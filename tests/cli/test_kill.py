@@ -1,16 +1,20 @@
 """`bpe` on ALFWorld through each hosted protocol, killed in the middle and run again."""
 
 import json
+import os
 import random
 import re
+import select
+import shlex
 import subprocess
 import threading
+import time
 from collections import Counter
 
 import pytest
 
 from tests.mocks import Call
-from tests.scenes import cli, command
+from tests.scenes import MODEL, cli, colours, command
 
 CONCURRENCY = 3
 
@@ -76,3 +80,15 @@ def test_only_the_calls_in_flight_are_repeated(provider, data, games, verb, mode
     for name in [*same, "stop_reason", "model_calls", "input_tokens"]:
         assert resumed[name] == whole[name]
     assert whole["stop_reason"] == "complete"
+
+
+def test_a_killed_search_takes_its_proposer_s_command_with_it(provider, project):
+    os.mkfifo("alive")
+    line = f"command:sleep 600 > {shlex.quote(str(project / 'alive'))} & wait"
+    arguments = "zero-shot", "--tasks", colours(), "--model", MODEL, "--proposer", line
+    process = subprocess.Popen(command("search", *arguments), stderr=subprocess.DEVNULL)
+    with (project / "alive").open() as alive:  # opens once the command has, and ends when it does
+        time.sleep(1)
+        process.kill()
+        process.wait()
+        assert select.select([alive], [], [], 30)[0]

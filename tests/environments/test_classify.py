@@ -88,3 +88,11 @@ def test_a_bad_row_is_named_with_its_line(line, cause):
     Path("a.jsonl").write_text(f'{{"text": "a", "label": "b"}}\n{line}\n')
     with pytest.raises(InputError, match=f"a.jsonl, line 2.*{cause}"):
         load_tasks("classify:a.jsonl")
+
+
+def test_answers_that_train_lacks_are_never_listed(provider):
+    for split in ("train", "dev", "test"):
+        rows = [{"text": f"{split} {n}", "label": f"{split}-answer-{n // 2}"} for n in range(8)]
+        write_rows(f"pairs/{split}.jsonl", rows)
+    run("zero-shot", "classify:pairs", limit=1)
+    assert "-answer-" not in provider.requests[0].text

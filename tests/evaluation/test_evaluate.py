@@ -7,7 +7,17 @@ import pytest
 from metaharness import api
 from metaharness.api import InputError
 from tests.mocks import Failure
-from tests.scenes import MODEL, colour_of, colours, environment, harness, run, script, traces
+from tests.scenes import (
+    MODEL,
+    colour_of,
+    colours,
+    environment,
+    harness,
+    run,
+    script,
+    traces,
+    write_rows,
+)
 
 
 def test_crashing_on_hard_tasks_cannot_raise_a_score(provider):
@@ -23,7 +33,7 @@ def test_crashing_on_hard_tasks_cannot_raise_a_score(provider):
     assert "hooks.py, line 4" in result.measurement.failures["crashed"]
 
 
-@pytest.mark.parametrize("score", ["None", "float('nan')", "float('inf')", "7", "'1'"])
+@pytest.mark.parametrize("score", ["None", "float('nan')", "float('inf')", "7", "'1'", "[1]"])
 def test_a_grader_that_gives_no_score_is_named_before_any_spend(provider, score):
     with pytest.raises(InputError, match=r"score\(\) returned"):
         run("react", environment("game", score=score))
@@ -69,7 +79,7 @@ def test_a_finished_run_is_not_paid_for_again(provider):
         ({"max_turns": 2}, "--max-turns"),
         ({"model": "openai/gpt-4o"}, "--model"),
         ({"split": "test"}, "--split"),
-        ({"role": ["judge=openai/gpt-4o"]}, "--role"),
+        ({"role": ["consolidator=openai/gpt-4o"]}, "--role"),
     ],
 )
 def test_a_setting_that_would_change_results_is_refused_by_name(provider, change, name):
@@ -167,3 +177,66 @@ def test_the_example_environment_can_be_won_by_bisection(provider):
     result = run("react", f"python:{example}:tasks", limit=5)
     assert result.score == 1
     assert json.loads((Path(result.run_dir) / "result.json").read_text())["scored"] == 5
+
+
+def test_memory_that_learned_from_held_out_tasks_is_refused_on_them(provider):
+    api.promote(run("few-shot", colours(), split="test", online=True).run_dir, "tainted")
+    with pytest.raises(InputError, match="learned from 12 of these test tasks"):
+        run("tainted", colours(), split="test")
+    with pytest.raises(InputError, match="not held out"):
+        api.search("tainted", colours(), MODEL, "knobs")
+    assert run("tainted", colours()).seen == 0
+
+
+def test_a_promoted_memory_does_not_show_a_train_task_its_own_label(provider):
+    api.promote(run("few-shot", colours(), limit=1).run_dir, "learned")
+    provider.requests.clear()
+    assert run("learned", colours(), split="train", limit=2).seen == 2
+    assert [request.text.count(request.messages[-1][1]) for request in provider.requests] == [1, 1]
+
+
+def test_one_file_has_the_splits_that_a_search_gives_it(provider):
+    write_rows("one.jsonl", [{"text": f"item {n} is red", "label": "red"} for n in range(40)])
+    parts = [run("zero-shot", "classify:one.jsonl", split=s) for s in ("train", "dev", "test")]
+    whole = run("zero-shot", "classify:one.jsonl")
+    assert sum(part.scored for part in parts) == whole.scored == 40
+    assert whole.test_looks == 2
+
+
+def test_a_new_test_task_does_not_reset_the_looks(provider):
+    run("zero-shot", colours(), split="test", limit=2)
+    assert run("zero-shot", colours(test=13), split="test", limit=2).test_looks == 2
+
+
+def test_a_run_that_cuts_long_episodes_short_states_no_score(provider):
+    provider.policy = lambda r: script("win" if "game 1." in r.text else "wait")(r)
+    result = run("react", environment("game", tasks="unsplit=[1, 2]"), budget_calls=4)
+    assert (result.attempted, result.scored, result.score) == (2, 1, None)
+
+
+@pytest.mark.parametrize("limit", [{"max_episode_usd": 0.05}, {"max_episode_tokens": 5000}])
+def test_an_episode_limit_that_fits_no_call_is_refused(provider, limit):
+    with pytest.raises(InputError, match="lower --max-reply-tokens"):
+        run("react", environment("game"), **limit)
+
+
+def test_a_file_that_is_not_there_is_not_found_elsewhere(provider):
+    environment("game")
+    with pytest.raises(InputError, match="no file"):
+        run("react", "python:nope/game.py:tasks")
+
+
+def test_a_mended_grader_reuses_the_replies_of_a_run_that_scored_nothing(provider):
+    provider.policy = script("win")
+    assert run("react", environment("game", score="100 * self.won"), out="run").errored == 1
+    assert run("react", environment("game"), out="run").score == len(provider.requests) == 1
+
+
+def test_a_run_inside_its_harness_s_folder_still_resumes(provider):
+    folder = harness("zero-shot")
+    assert run(folder, colours(), out="h/run") == run(folder, colours(), out="h/run")
+
+
+def test_a_size_for_a_split_that_is_not_there_is_refused(provider):
+    with pytest.raises(InputError, match="no splits to size"):
+        run("react", environment("game"), dev_size=2)

@@ -10,7 +10,7 @@ from metaharness.types import Task
 
 
 def gain(before, after):
-    return paired_gain(dict(enumerate(before)), dict(enumerate(after)))
+    return paired_gain(*({str(n): s for n, s in enumerate(side)} for side in (before, after)))
 
 
 @pytest.mark.parametrize(("wins", "tasks"), [(0, 10), (8, 10), (10, 10), (137, 200)])
@@ -24,6 +24,12 @@ def test_the_gain_interval_is_scipy_s_t_with_a_win_and_a_loss_added():
     expected = stats.ttest_rel([*after, 1, 0], [*before, 0, 1]).confidence_interval()
     found = gain(before, after)
     assert (found.mean, found.low, found.high) == pytest.approx((0.25, *expected))
+
+
+def test_copies_of_one_task_are_no_more_evidence_than_the_task():
+    ids = ["a", *(f"a#{n}" for n in range(2, 13))]
+    copies, one = paired_gain(dict.fromkeys(ids, 0), dict.fromkeys(ids, 1)), gain([0], [1])
+    assert (copies.low, copies.high) == pytest.approx((one.low, one.high))
 
 
 def test_three_identical_differences_are_inconclusive():

@@ -43,7 +43,9 @@ def test_memory_and_clutter_are_no_part_of_a_harness():
     assert memory.files == {"notes.txt": b"x"}
 
 
-@pytest.mark.parametrize("name", ["../x", "/x", "a//b", ".git/config", "a\nb", "", "a/", "f/g"])
+@pytest.mark.parametrize(
+    "name", ["../x", "/x", "a//b", ".git/config", "a\nb", "a\\b", "a/../../b", "", "a/", "f/g"]
+)
 def test_a_path_that_would_not_read_back_is_refused(name):
     with pytest.raises(InputError):
         check_paths({name: b"", "f": b""})

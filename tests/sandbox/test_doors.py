@@ -163,23 +163,6 @@ async def test_a_bad_message_is_the_harness_s_crash(sandbox, body, cause):
 
 
 @one_backend
-@pytest.mark.parametrize(
-    "paths",
-    [["/a"], ["../a"], ["a/../../b"], ["a//b"], [""], [".Git/x"], ["a\0"], ["a\\b"], ["a", "a/b"]],
-    ids=repr,
-)
-async def test_a_snapshot_s_paths_are_checked_on_the_host(sandbox, paths):
-    job = learn(f"""
-        from metaharness.sandbox.wire import Piece, Returned
-        for path in {paths}:
-            state._host.send(Piece(path, b"x"))
-        state._host.send(Returned(snapshot=True))
-    """)
-    with pytest.raises(HarnessCrash, match="snapshot has the path"):
-        await sandbox.run(job, Host())
-
-
-@one_backend
 @pytest.mark.parametrize("files", ["{'a': 'x' * 2000}", "{str(n): '' for n in range(20)}"])
 async def test_a_snapshot_is_capped(sandbox, files, monkeypatch):
     monkeypatch.setattr(limits, "SNAPSHOT", 1000)

@@ -300,3 +300,30 @@ def test_promote_never_overwrites_uncommitted_edits(search):
     assert "OBEY" in Path("h/system.md.j2").read_text()
     with pytest.raises(InputError, match="not a harness"):
         api.promote("s", "colours", force=True)
+
+
+def test_test_stays_sealed_when_a_costly_winner_could_not_finish_it(search, provider):
+    result = search("say('OBEY' + ' padding' * 500)", budget_tokens=19_000, max_reply_tokens=20)
+    assert (result.best.number, result.stop_reason, result.test_looks) == (1, "budget", 0)
+    assert not any("test item" in request.text for request in provider.requests)
+    assert search(max_reply_tokens=20).verdict == "improved"
+
+
+def test_a_mistyped_proposer_does_not_cost_the_baseline_again(search, provider):
+    obey = provider.policy
+    provider.policy = lambda request: Failure(404) if request.tools else obey(request)
+    assert search(proposer="openai/gpt-typo").stop_reason == "refused"
+    assert search("say('OBEY')").model_calls == 9 + 9 + 24
+
+
+def test_an_environment_that_cannot_be_rehearsed_is_refused_before_the_baseline(search, provider):
+    tasks = environment("game", tasks="train=[1], dev=[2, 3], test=[4, 5]", step="int(action)")
+    with pytest.raises(InputError, match=r"step\(\) raised ValueError"):
+        search(harness="react", tasks=tasks)
+    assert not provider.requests
+
+
+def test_promoting_a_winner_that_test_did_not_confirm_warns(search, provider, caplog):
+    search("say('OBEY')", tasks=colours(test=3))
+    api.promote("s", "best")
+    assert "its verdict on test is inconclusive" in caplog.text

@@ -50,3 +50,12 @@ def test_the_example_trace_opens():
     (path,) = (Path(__file__).parents[2] / "traces/example").glob("*.jsonl")
     trace = read_trace(path)
     assert trace.outcome.calls == len(trace.requests()) > 0
+
+
+def test_the_opening_of_a_rebuilt_prompt_is_stored_once(provider):
+    provider.policy = script("look")
+    (path,) = Path(run("react", "household", limit=1, max_turns=9).run_dir).glob("episodes/*/*")
+    assert path.read_text().count("Your task is to") == 2  # in the brief, and in the first request
+    assert (
+        read_trace(path).requests()[-1].messages[1].content == provider.requests[-1].messages[1][1]
+    )

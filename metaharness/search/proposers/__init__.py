@@ -1,5 +1,9 @@
 """The four proposers: a model, a command, a person, and `knobs`."""
 
+from difflib import get_close_matches
+
+from metaharness import config
+from metaharness.errors import InputError
 from metaharness.evaluation.bench import PROPOSER, Bench
 from metaharness.harness.sources import Harness
 from metaharness.search.proposers.builtin import BuiltIn
@@ -11,6 +15,9 @@ from metaharness.search.proposers.protocol import Proposer
 
 def model_of(name: str) -> str | None:
     """The model that `--proposer` names, if it names one."""
+    if "/" not in name and name not in config.model_tables():
+        for close in get_close_matches(name, {"knobs", "manual"} - {name}, n=1):
+            raise InputError(f"Unknown proposer {name!r}. Did you mean {close!r}?")
     return None if name in ("knobs", "manual") or name.startswith("command:") else name
 
 

@@ -29,8 +29,7 @@ class BuiltIn:
     caveat = ""
 
     def __init__(self, model: Model) -> None:
-        self.identity: Any = dict(model.identity)
-        self.name = f"model {self.identity['model']}"
+        self.name = f"model {model.identity['model']}"
 
     async def write(self, workspace: Workspace, problem: str | None) -> None:
         workspace.reset()  # on a resume, the recorded replies make the same edits again

@@ -2,10 +2,7 @@
 
 import asyncio
 import os
-import signal
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from metaharness.errors import InputError, MachineError
 from metaharness.search.workspace import PROMPTS, Workspace
@@ -15,7 +12,6 @@ TIME_LIMIT = 2 * 3600
 
 class Command:
     name = "command"
-    identity: Any = "command"  # the line may change: a search can resume with a mended one
     attempts: float = 3
     reads_traces = True
     caveat = (
@@ -47,6 +43,13 @@ class Command:
                 stderr=output,
                 start_new_session=True,
             )
+            # Ends all that the command started once its input closes, even if we are killed.
+            undertaker = await asyncio.create_subprocess_shell(
+                f"read _; kill -9 -{process.pid}",
+                stdin=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.DEVNULL,
+                start_new_session=True,
+            )
             try:
                 await asyncio.wait_for(process.communicate(prompt.encode()), TIME_LIMIT)
             except TimeoutError:
@@ -54,8 +57,8 @@ class Command:
                     f"The proposer ran for {TIME_LIMIT} seconds. See {log}."
                 ) from None
             finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                await undertaker.communicate(b"\n")
+                await process.wait()
         if process.returncode:
             last = log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
             raise MachineError(

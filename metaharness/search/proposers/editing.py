@@ -13,7 +13,7 @@ from metaharness.search.proposers.files import (
     existing,
     text_of,
 )
-from metaharness.search.proposers.reading import Trace, Use, side_by_side
+from metaharness.search.proposers.reading import ReadTrace, Use, side_by_side
 from metaharness.search.validation import accept, checked_harness, require_sandbox
 from metaharness.search.workspace import HYPOTHESIS, Workspace, train_traces
 from metaharness.storage import digest
@@ -83,18 +83,18 @@ class SmokeTest(Use, frozen=True):
         population, harness = workspace.population, await checked_harness(workspace)
         if not self.files:
             return "The candidate is valid."
-        played = population.splits.train[: population.splits.played]
-        tasks = {f"{position:03}.jsonl": task for position, task in enumerate(played, 1)}
+        tasks = population.trace_names
         for name in set(self.files) - tasks.keys():
             raise InputError(f"No train task has the file {name!r}. {nearest(name, tasks)}")
         chosen = [task for name, task in tasks.items() if name in self.files]
         folder = workspace.records / "smoke" / digest(harness.hash, sorted(self.files))[:12]
         learner = Learner(population.run, harness, population.first_memory, folder)
+        await learner.withhold(chosen)
         await learner.store_examples([t for t in population.splits.train if t not in chosen])
         await learner.play(chosen, "smoke test", paid=False)
-        write_folder(workspace.path / "smoke", train_traces(folder, played))
+        write_folder(workspace.path / "smoke", train_traces(folder, tasks))
         table = side_by_side(workspace, f"history/{workspace.parent}/train", "smoke")
-        return f"The candidate is valid.\n{table}\n\n{await Trace('smoke').run(workspace)}"
+        return f"The candidate is valid.\n{table}\n\n{await ReadTrace('smoke').run(workspace)}"
 
 
 class RunPython(Use, frozen=True):

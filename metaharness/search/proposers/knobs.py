@@ -15,7 +15,6 @@ from metaharness.search.workspace import HYPOTHESIS, Workspace
 
 class Knobs:
     name = "knobs"
-    identity: Any = "knobs"
     attempts: float = 1
     reads_traces = False
     caveat = "The proposer is `knobs`: it tries the harness's declared settings, with no model."

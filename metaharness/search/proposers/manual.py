@@ -1,7 +1,6 @@
 """A person as the proposer. The search stops to wait, and the same command takes it up again."""
 
 import math
-from typing import Any
 
 from metaharness.errors import ProposerPaused
 from metaharness.search.validation import read_hypothesis
@@ -10,7 +9,6 @@ from metaharness.search.workspace import HYPOTHESIS, Workspace
 
 class Manual:
     name = "manual"
-    identity: Any = "manual"
     attempts = math.inf
     reads_traces = True
     caveat = ""
@@ -25,5 +23,6 @@ class Manual:
         raise ProposerPaused(
             f"Candidate {workspace.number} was turned down: {problem}"
             if problem
-            else f"In {workspace.path}, read TASK.md, edit candidate/ and write {HYPOTHESIS}."
+            else f"There is no {HYPOTHESIS} in {workspace.path} yet. Read TASK.md there, edit "
+            f"candidate/ and write it; or pass --iterations {workspace.number - 1} for the verdict."
         )

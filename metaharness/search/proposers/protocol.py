@@ -1,6 +1,6 @@
 """What the search asks of a proposer."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from metaharness.search.workspace import Workspace
 
@@ -15,7 +15,6 @@ class Exhausted(Exception):
 
 class Proposer(Protocol):
     name: str  # goes into each commit
-    identity: Any  # cannot change when the search resumes
     attempts: float  # at one candidate
     reads_traces: bool
     caveat: str  # what the user is told at the start

@@ -56,7 +56,7 @@ class Read(Use, frozen=True):
         return page("\n".join(f"==> {name}\n{text_of(path)}" for name, path in files), self.offset)
 
 
-class Trace(Use, frozen=True):
+class ReadTrace(Use, frozen=True):
     """Read a trace, or every trace in a folder, as a transcript: replies, actions, results and the
     ending. `prompts` lists the model calls, counted from 1, whose exact messages to add. `failed`
     keeps only the traces that scored under 1."""

@@ -16,7 +16,7 @@ from metaharness.types import Tool, ToolCall
 _USES: dict[str, type[Use]] = {
     "list": reading.List,
     "read": reading.Read,
-    "trace": reading.Trace,
+    "trace": reading.ReadTrace,
     "grep": reading.Grep,
     "compare": reading.Compare,
     "start_from": editing.StartFrom,
