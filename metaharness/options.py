@@ -37,6 +37,7 @@ class Options:
     memory: Path | None = _option(None, "Start from this snapshot, not the harness's own.")
     learn: int = _option(0, "First play this many train tasks, and pay to learn.", 0)
     learn_batch: int = _option(8, "Episodes between two snapshots.", 1)
+    learn_lag: bool = _option(False, "Play the next batch while the last is learned from.")
     role: Sequence[str] = _option((), "NAME=MODEL binds a role, such as the consolidator.")
 
     budget_usd: float | None = _option(None, "The run never spends more dollars.", 0)

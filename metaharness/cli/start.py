@@ -16,6 +16,7 @@ app = typer.Typer()
 @app.command()
 def demo(
     proposer: Annotated[str, typer.Option(help="Put a model in the proposer's seat.")] = "knobs",
+    budget_usd: Annotated[float | None, typer.Option(help="A cap for that model.")] = None,
     out: Annotated[Path | None, typer.Option(help="The demo's folder.")] = None,
     json: Json = False,
 ) -> None:
@@ -25,7 +26,7 @@ def demo(
     from metaharness.report.reading import graph
 
     with running():
-        result = api.demo(proposer, out=out)
+        result = api.demo(proposer, budget_usd=budget_usd, out=out)
     if json:
         output.print_json(result)
     else:

@@ -1,7 +1,8 @@
 """Lets a harness learn between batches of a fixed size, so results never depend on timing."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,14 +60,25 @@ class Learner:
         run, blueprint = self.run, self.harness.blueprint
         learns = blueprint.learns if paid else blueprint.keeps_examples
         size = run.bench.options.learn_batch if learns else max(len(tasks), 1)
+        unlearned: list[Played] = []
         with progress_bar(title, len(tasks) * repeats, run.ledger) as bar:
             for batch in (tasks[start : start + size] for start in range(0, len(tasks), size)):
-                await play(run, self.harness, self.memory, batch, self.folder, bar, repeats, paid)
-                if learns:
-                    paths = [trace_path(self.folder, t, n) for t in batch for n in range(repeats)]
-                    for path in paths:
-                        _require_success(read_outcome(path))
-                    await self.learn([as_played(read_trace(path)) for path in paths], paid)
+                if unlearned and not run.bench.options.learn_lag:
+                    await self.learn(unlearned, paid)
+                    unlearned = []
+                work = [
+                    play(run, self.harness, self.memory, batch, self.folder, bar, repeats, paid)
+                ]
+                await _all([*work, self.learn(unlearned, paid)] if unlearned else work)
+                unlearned = self._played(batch, repeats) if learns else []
+            if unlearned:
+                await self.learn(unlearned, paid)
+
+    def _played(self, tasks: Sequence[Task], repeats: int) -> list[Played]:
+        traces = [read_trace(trace_path(self.folder, t, n)) for t in tasks for n in range(repeats)]
+        for trace in traces:
+            _require_success(trace.outcome)
+        return list(map(as_played, traces))
 
     def warn(self) -> None:
         if self.problems:
@@ -137,6 +149,13 @@ def keep_snapshot(run: Run, memory: Tree) -> Path:
     if not (folder := snapshot_folder(run, memory.hash)).exists():
         write_folder(folder, memory.files)
     return folder
+
+
+async def _all(work: Sequence[Awaitable[object]]) -> None:
+    """A failure is raised only once the rest has ended, so that no reply is thrown away."""
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
 
 
 def _require_success(outcome: Outcome | None) -> None:

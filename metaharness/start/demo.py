@@ -31,7 +31,9 @@ COMMANDS = {
 }
 
 
-def demo(proposer: str = "knobs", model: str = MODEL, out: Path | None = None) -> SearchResult:
+def demo(
+    proposer: str = "knobs", *, budget_usd: float | None = None, out: Path | None = None
+) -> SearchResult:
     """The folder gets the tasks, the run, and a git repository of its own."""
     folder = out or RUNS / f"demo-{file_name(proposer)}".removesuffix("-knobs")
     if folder.is_file() or (any(folder.glob("*")) and not (folder / MARK).exists()):
@@ -41,10 +43,10 @@ def demo(proposer: str = "knobs", model: str = MODEL, out: Path | None = None) -
     ignored_folder(folder)
     git.Repo.init(folder)
     write_requests(folder / "tasks")
-    options = Options(out=folder / "run", max_reply_tokens=12)
+    options = Options(out=folder / "run", max_reply_tokens=12, budget_usd=budget_usd)
     tasks = f"classify:{folder / 'tasks'}"
     return search(
-        "zero-shot", tasks, model, proposer, options, name="demo", iterations=5, repository=folder
+        "zero-shot", tasks, MODEL, proposer, options, name="demo", iterations=5, repository=folder
     )
 
 

@@ -125,6 +125,13 @@ def test_a_train_task_is_stored_only_after_its_batch(provider):
     ]
 
 
+def test_with_a_lag_a_batch_reads_the_snapshot_of_one_batch_earlier(provider):
+    arguments = {"split": "train", "learn_batch": 2, "concurrency": 1}
+    lagged = run("few-shot", colours(), learn_lag=True, **arguments)
+    assert [r.text.count("train item") - 1 for r in provider.requests] == [0, 0, 0, 0, 2, 2]
+    assert lagged.memory == run("few-shot", colours(), **arguments).memory
+
+
 def test_online_evaluation_learns_from_its_own_tasks_and_says_so(provider):
     result = run("few-shot", colours(), online=True, learn_batch=3, concurrency=1)
     assert result.online

@@ -1,5 +1,6 @@
 # ruff: noqa: E501
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from metaharness import api
 from metaharness.api import InputError
 from tests.mocks import Failure
-from tests.scenes import colours, environment, git, harness, run, script, write_rows
+from tests.scenes import colour_of, colours, environment, git, harness, run, script, write_rows
 
 
 def statuses(result):
@@ -327,3 +328,13 @@ def test_promoting_a_winner_that_test_did_not_confirm_warns(search, provider, ca
     search("say('OBEY')", tasks=colours(test=3))
     api.promote("s", "best")
     assert "its verdict on test is inconclusive" in caplog.text
+
+
+def test_the_luckiest_of_many_equal_candidates_is_not_called_better(search, provider):
+    provider.policy = lambda r: colour_of(r) if random.Random(r.text).random() < 0.5 else "pink"
+    settings = f"format = 1\nactions.format = 'plain'\n[vars]\nword = 0\n[knobs]\n'vars.word' = {list(range(51))}"
+    folder = harness("zero-shot", harness_toml=settings, system_md_j2="{{ vars.word }}")
+    result = search(harness=folder, tasks=colours(dev=8, test=30), proposer="knobs", iterations=50)
+    assert result.candidates == 50
+    assert result.best.dev_score >= result.baseline.dev_score + 0.25
+    assert result.verdict == "inconclusive"
