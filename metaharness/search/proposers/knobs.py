@@ -1,12 +1,13 @@
 """Tunes the settings that a harness declares under `[knobs]`, one at a time, with no model."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import tomlkit
 
-from metaharness.errors import BrokenHarness, InputError
+from metaharness import toml
+from metaharness.agent.settings import Settings
+from metaharness.errors import InputError
 from metaharness.harness.sources import Harness
 from metaharness.harness.trees import write_folder
 from metaharness.search.proposers.protocol import Exhausted
@@ -27,36 +28,30 @@ class Knobs:
             )
 
     async def write(self, workspace: Workspace, problem: str | None) -> None:
-        population = workspace.population
-        earlier = population.candidates.values()
-        tried = [
-            population.harness(each.number).blueprint.settings for each in earlier if each.commit
-        ]
-        turned_down = {(each.parent, each.title) for each in earlier if each.problem}
+        population, parent = workspace.population, workspace.population.leader.number
+        earlier, base = population.candidates.values(), population.harness(parent)
+        proposed = {each.title for each in earlier if each.parent == parent}
+        tried = [_settings(population.harness(each.number)) for each in earlier if each.commit]
         turns = Counter(each.title.split()[1] for each in earlier if each.number)
-        parent = population.leader.number
+        knobs = base.blueprint.settings.knobs
         # The knob that has been turned least goes first, so that a short search meets them all.
-        for knob, value, harness in sorted(
-            _neighbours(population.harness(parent)), key=lambda n: turns[n[0]]
-        ):
-            title = f"Set {knob} to {tomlkit.item(value).as_string()}"
-            if harness.blueprint.settings not in tried and (parent, title) not in turned_down:
-                workspace.parent = parent
-                write_folder(workspace.candidate, harness.files)
-                workspace.write(HYPOTHESIS, f"{title}\n")
-                return
+        for knob in sorted(knobs, key=lambda knob: turns[knob]):
+            for value in knobs[knob]:
+                title = f"Set {knob} to {tomlkit.item(value).as_string()}"
+                if title not in proposed and _settings(new := _set(base, knob, value)) not in tried:
+                    workspace.parent = parent
+                    write_folder(workspace.candidate, new.files)
+                    workspace.write(HYPOTHESIS, f"{title}\n")
+                    return
         raise Exhausted("Every setting one step from the leader has been tried.")
 
 
-def _neighbours(harness: Harness) -> Iterator[tuple[str, Any, Harness]]:
-    for knob, values in harness.blueprint.settings.knobs.items():
-        table, _, key = knob.partition(".")
-        for value in values:
-            document = tomlkit.parse(harness.blueprint.files["harness.toml"])
-            document.setdefault(table, tomlkit.table())[key] = value
-            changed = Harness(harness.files | {"harness.toml": tomlkit.dumps(document).encode()})
-            try:
-                changed.blueprint  # noqa: B018
-            except BrokenHarness:  # it needs a file that the harness lacks
-                continue
-            yield knob, value, changed
+def _settings(harness: Harness) -> Settings:
+    return toml.decode(harness.files["harness.toml"], Settings, "harness.toml")
+
+
+def _set(harness: Harness, knob: str, value: Any) -> Harness:
+    table, _, key = knob.partition(".")
+    document = tomlkit.parse(harness.blueprint.files["harness.toml"])
+    document.setdefault(table, tomlkit.table())[key] = value
+    return Harness(harness.files | {"harness.toml": tomlkit.dumps(document).encode()})
