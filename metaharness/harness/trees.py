@@ -53,7 +53,8 @@ def read_folder(folder: Path) -> Files:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if is_clutter(path.name) or (path / "run.json").is_file():  # a run, as after `eval .`
+        is_run = (path / "run.json").is_file() and (path / ".gitignore").is_file()  # after `eval .`
+        if is_clutter(path.name) or is_run:
             continue
         if path.is_symlink() or not (path.is_dir() or path.is_file()):
             raise BrokenHarness(

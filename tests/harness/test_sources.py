@@ -43,6 +43,13 @@ def test_memory_and_clutter_are_no_part_of_a_harness():
     assert memory.files == {"notes.txt": b"x"}
 
 
+def test_a_file_named_like_a_run_s_manifest_is_still_read():
+    harness()
+    Path("h/data").mkdir()
+    Path("h/data/run.json").write_text("{}")
+    assert "data/run.json" in load_harness("h")[0].files
+
+
 @pytest.mark.parametrize(
     "name", ["../x", "/x", "a//b", ".git/config", "a\nb", "a\\b", "a/../../b", "", "a/", "f/g"]
 )

@@ -66,6 +66,7 @@ def test_a_proposer_sees_nothing_of_dev_or_test_but_dev_s_totals(search):
     files = [path for path in Path("seen2").rglob("*") if path.is_file()]
     seen = "".join(path.read_text() for path in files)
     assert "train item" in Path("seen2/history/1/train/001.jsonl").read_text()
+    assert "plays the same 3 train tasks" in Path("seen2/TASK.md").read_text()
     assert "dev item" not in seen
     assert "test item" not in seen
     assert not any(task in seen for task in api.show("s/1").measurement.by_task)
