@@ -8,6 +8,8 @@ from typing import Any
 
 from metaharness.errors import InputError
 
+ITERATIONS = 10  # of a search, unless the user sets them
+
 # These may change when a run resumes. The memory and the roles are compared by what they name.
 _FREE = {"budget_usd", "budget_tokens", "budget_calls", "concurrency", "retries", "sandbox", "out"}
 

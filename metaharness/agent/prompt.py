@@ -14,7 +14,8 @@ class Prompter:
         self._examples = _choose_examples(state)
         bpe = state.settings.bpe
         self._experience = meta.recall(state) if bpe.mode == "always" and bpe.experience else ""
-        self._matching = len(meta.lessons_for(state)) if bpe.uses("experience") else 0
+        on_request = bpe.mode == "on_request" and bpe.experience
+        self._matching = len(meta.lessons_for(state)) if on_request else 0
         self._opening: list[Message] = []  # the conversation policy's fixed start
         self._exchanges: list[list[Message]] = []
         self._unanswered: tuple[Reply, list[str]] | None = None
@@ -56,7 +57,7 @@ class Prompter:
             "belief": meta.track(state) if always and bpe.belief else "",
             "progress": meta.commit(state) if always and bpe.progress else "",
             "experience": self._experience,
-            "unread_lessons": 0 if always or "recall" in state.latest else self._matching,
+            "unread_lessons": 0 if "recall" in state.latest else self._matching,
             "learning": state.learning,
             "vars": state.settings.vars | await state.hooks.call("variables", {}, state),
         }

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from metaharness.cli.parameters import Json, Tasks, with_options
-from metaharness.options import Options
+from metaharness.options import ITERATIONS, Options
 
 app = typer.Typer()
 
@@ -93,7 +93,7 @@ def search(
     *,
     options: Options,
     name: Annotated[str | None, typer.Option(help="Candidates are tagged mh/NAME/N.")] = None,
-    iterations: Annotated[int, typer.Option(help="Proposals to ask for.")] = 10,
+    iterations: Annotated[int, typer.Option(help="Proposals to ask for.")] = ITERATIONS,
     guidance: Annotated[str, typer.Option(help="Your own words for the proposer.")] = "",
     repository: Annotated[Path | None, typer.Option(help="Commit here, not in this one.")] = None,
     dry_run: DryRun = False,

@@ -101,7 +101,7 @@ class Learner:
             if isinstance(event, Noted) and event.topic == "warning":
                 log.warning(f"{event.text} ({path})")
         if outcome.memory:
-            self.memory = Tree(read_folder(snapshot_folder(self.run, outcome.memory)))
+            self.memory = Tree(read_folder(snapshot_folder(self.run.folder, outcome.memory)))
         else:
             self.problems.append(outcome)
         return trace
@@ -141,12 +141,12 @@ async def labelled(task_set: TaskSet, tasks: Sequence[Task]) -> list[Played]:
     return examples
 
 
-def snapshot_folder(run: Run, hash: str) -> Path:
-    return run.folder / "memory" / hash
+def snapshot_folder(run_folder: Path, hash: str) -> Path:
+    return run_folder / "memory" / hash
 
 
 def keep_snapshot(run: Run, memory: Tree) -> Path:
-    if not (folder := snapshot_folder(run, memory.hash)).exists():
+    if not (folder := snapshot_folder(run.folder, memory.hash)).exists():
         write_folder(folder, memory.files)
     return folder
 

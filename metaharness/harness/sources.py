@@ -72,6 +72,11 @@ def load_harness(name: str, memory_folder: Path | None = None) -> tuple[Harness,
     return harness, Tree(memory)
 
 
+def with_memory(harness: Files, memory: Files) -> Files:
+    """The folder that `load_harness` reads back as both."""
+    return harness | {MEMORY + path: data for path, data in memory.items()}
+
+
 @contextmanager
 def named(name: str) -> Iterator[None]:
     """Say which harness is the broken one."""

@@ -10,6 +10,7 @@ from metaharness import storage
 from metaharness.errors import InputError, nearest
 from metaharness.evaluation.evaluate import RESULT, EvalResult
 from metaharness.evaluation.folder import MANIFEST, RUNS, Manifest
+from metaharness.evaluation.learning import snapshot_folder
 from metaharness.evaluation.measurement import Measurement
 from metaharness.harness.repository import TAGS, find_repository, memory_of, read_tree
 from metaharness.harness.trees import read_folder
@@ -116,7 +117,7 @@ def _from_folder(folder: Path) -> Search:
     result = storage.load(folder / RESULT, SearchResult) if (folder / RESULT).exists() else None
 
     def files(candidate: Candidate) -> tuple[Files, Files]:
-        memory = read_folder(folder / "memory" / candidate.memory) if candidate.memory else {}
+        memory = read_folder(snapshot_folder(folder, candidate.memory)) if candidate.memory else {}
         return read_folder(candidate_folder(folder, candidate.number) / "harness"), memory
 
     return Search(str(folder), candidates, result, folder, files)
@@ -146,9 +147,7 @@ def _evaluation(folder: Path) -> Entry:
     if not (folder / RESULT).exists():
         raise InputError(f"The evaluation in {folder} has no result yet. Run it again to go on.")
     result = storage.load(folder / RESULT, EvalResult)
-    harness, memory = (
-        read_folder(folder / "harness"),
-        read_folder(folder / "memory" / result.memory),
-    )
+    harness = read_folder(folder / "harness")
+    memory = read_folder(snapshot_folder(folder, result.memory))
     caveat = "it learned from its own tasks" if result.online or result.seen else ""
     return Entry(str(folder), harness, memory, result.measurement, folder, caveat=caveat)

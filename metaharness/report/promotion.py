@@ -5,7 +5,7 @@ from pathlib import Path
 
 from metaharness.errors import InputError
 from metaharness.harness.repository import find_repository
-from metaharness.harness.sources import MEMORY
+from metaharness.harness.sources import with_memory
 from metaharness.harness.trees import check_paths, read_folder
 from metaharness.report.history import load_entry
 from metaharness.types import Files, Record
@@ -20,7 +20,7 @@ class Promoted(Record, frozen=True):
 def promote(name: str, to: str | Path, *, force: bool = False) -> Promoted:
     """Make `to` hold the candidate. Unless forced, it overwrites only what git has committed."""
     entry, folder = load_entry(name), Path(to)
-    files = entry.harness | {MEMORY + path: data for path, data in entry.memory.items()}
+    files = with_memory(entry.harness, entry.memory)
     check_paths(files)
     if folder.is_file() or (any(folder.glob("*")) and not (folder / "harness.toml").is_file()):
         raise InputError(f"{folder} holds something that is not a harness. Choose another --to.")

@@ -75,7 +75,7 @@ class Population:
 
     def memory(self, number: int) -> Tree:
         hash = self.candidates[number].memory
-        return Tree(read_folder(snapshot_folder(self.run, hash))) if hash else Tree()
+        return Tree(read_folder(snapshot_folder(self.run.folder, hash))) if hash else Tree()
 
     async def goal(self, task: Task) -> str:
         if task.id not in self._goals:

@@ -23,7 +23,7 @@ from metaharness.evaluation.statistics import paired_gain
 from metaharness.evaluation.stopping import Ending, spend_of
 from metaharness.harness.repository import find_repository
 from metaharness.harness.sources import Harness, Tree, load_harness, named
-from metaharness.options import Options
+from metaharness.options import ITERATIONS, Options
 from metaharness.search.lineage import Lineage, check_name
 from metaharness.search.loop import RESERVE_MARGIN, run_search
 from metaharness.search.population import Population, Splits, choose_splits
@@ -33,8 +33,6 @@ from metaharness.search.records import Candidate, Contender, SearchResult
 from metaharness.traces.reader import read_outcome
 
 log = logging.getLogger("metaharness")
-
-ITERATIONS = 10
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from metaharness import config
 from metaharness.errors import InputError
-from metaharness.harness.sources import MEMORY, load_harness
+from metaharness.harness.sources import load_harness, with_memory
 from metaharness.harness.trees import write_folder
 
 SETTINGS = """\
@@ -29,9 +29,7 @@ def init(folder: str | Path = "harness", start: str = "react") -> list[Path]:
     ):
         raise InputError(f"{folder} is in use. Name a new folder for the harness.")
     harness, memory = load_harness(start)
-    write_folder(
-        folder, harness.files | {MEMORY + name: data for name, data in memory.files.items()}
-    )
+    write_folder(folder, with_memory(harness.files, memory.files))
     if settings.exists():
         return [folder]
     settings.write_text(SETTINGS, encoding="utf-8")
