@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from metaharness.calls.gateway import Gateway, worst_case
+from metaharness.calls.ledger import Settled
 from metaharness.errors import BrokenHarness, nearest
 from metaharness.storage import Log, digest
 from metaharness.types import Record, Reply, Request
@@ -16,6 +17,7 @@ class Recorded(Record, frozen=True):
     key: str
     reply: Reply
     usd: float | None
+    call: int  # in the ledger
 
 
 class Caller:
@@ -26,6 +28,10 @@ class Caller:
         self._log = Log(path)
         self._recorded = {record.key: record for record in self._log.read(Recorded)}
         self._asked: Counter[str] = Counter()
+        for each in self._recorded.values():
+            gateway.ledger.recover(
+                Settled(each.call, each.usd, each.reply.usage, each.reply.version)
+            )
 
     def resolve(self, request: Request) -> Request:
         """The request as it will be sent."""
@@ -50,8 +56,8 @@ class Caller:
         if key in self._recorded:
             return self._recorded[key], True
 
-        def keep(reply: Reply, usd: float | None) -> None:
-            self._recorded[key] = Recorded(key, reply, usd)
+        def keep(reply: Reply, entry: Settled) -> None:
+            self._recorded[key] = Recorded(key, reply, entry.usd, entry.id)
             self._log.append(self._recorded[key])
 
         await self._gateway.send(request, int(key[:7], 16), keep)

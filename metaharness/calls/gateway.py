@@ -22,7 +22,7 @@ THROTTLED_PATIENCE = (
     4  # a provider that says "slow down" is alive, and gets this many times the tries
 )
 
-Keep = Callable[[Reply, float | None], None]
+Keep = Callable[[Reply, Settled], None]
 
 
 def worst_case(model: Model, request: Request) -> tuple[int, float | None]:
@@ -54,7 +54,7 @@ class Gateway:
         self._refused: Refused | None = None
 
     async def send(self, request: Request, seed: int, keep: Keep) -> None:
-        """Hand `keep` the reply and its price, before anything else can fail."""
+        """Hand `keep` the reply and its entry in the ledger, before anything else can fail."""
         try:
             await self._persist(request, seed, keep)
         except ContextOverflow:
@@ -105,7 +105,7 @@ class Gateway:
             reply = _storable(await model.complete(request, seed))
             usd = model.price.cost(reply.usage) if model.price else None
             entry = Settled(call, usd, reply.usage, reply.version)
-            keep(reply, usd)
+            keep(reply, entry)
         except ModelError as error:
             entry = None if error.billable else Released(call)
             raise

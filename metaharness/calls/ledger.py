@@ -73,6 +73,7 @@ class Ledger:
         self._log = Log(path)
         for entry in self._log.read(Entry):
             self._apply(entry)
+        self._lost = set(self._open)
 
     @property
     def spent(self) -> Amount:
@@ -105,6 +106,12 @@ class Ledger:
         self._in_flight -= 1
         self._changed.set()
         if entry:
+            self._record(entry)
+
+    def recover(self, entry: Settled) -> None:
+        """Settle a call that is not lost after all: a kill came just after its reply was kept."""
+        if entry.id in self._lost:
+            self._lost.remove(entry.id)
             self._record(entry)
 
     def _record(self, entry: Entry) -> None:

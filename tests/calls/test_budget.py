@@ -25,6 +25,16 @@ async def test_spend_adds_up_across_commands_and_a_lost_call_stays_charged(tmp_p
         await second.reserve("policy", 0.6, 1)
 
 
+def test_a_reply_that_was_kept_just_before_a_kill_is_not_counted_as_lost(provider, project):
+    provider.policy = colour_of
+    whole = run("zero-shot", colours(), limit=1, out="run")
+    spend = project / "run/spend.jsonl"
+    spend.write_text("".join(spend.read_text().splitlines(True)[:-1]))
+    next(project.glob("run/episodes/dev/*")).unlink()
+    assert run("zero-shot", colours(), limit=1, out="run") == whole
+    assert len(provider.requests) == 1
+
+
 @pytest.mark.parametrize(
     "cap", [{"budget_usd": 0.01}, {"budget_tokens": 2000}, {"budget_calls": 7}]
 )
