@@ -82,6 +82,7 @@ class Reply(Record, frozen=True):
     native: Any = None  # the provider's own blocks, such as signed thinking; plain JSON
     prompt_ids: tuple[int, ...] = ()
     token_ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()  # of `token_ids`, where vLLM sampled them for training
 
     def message(self) -> Message:
         """This reply as the assistant's message in a later request."""

@@ -6,7 +6,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from metaharness.models.local.generation import Decoder, Generation, generate, sample
+from metaharness.models.local.generation import Decoder, generate, sample
+from metaharness.models.local.sampler import Generation
 
 SIZE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 64}
 GROUPED = {"intermediate_size": 32, "num_key_value_heads": 2}
@@ -33,7 +34,7 @@ def crowd():
         Generation(
             [1, 2, 3, 4, 5, 6][: 1 + n % 6] + [10 + n % 4] * (n % 5), 1 + n % 9, n % 3, 0.9, n
         )
-        for n in range(24)
+        for n in range(80)
     ]
 
 
@@ -42,12 +43,14 @@ def plainly(model, generation):
     tokens = []
     while len(tokens) < generation.max_tokens and tokens[-1:] != [7]:
         logits = model(torch.tensor([[*generation.prompt, *tokens]]), use_cache=False).logits
-        tokens.append(sample(logits[0, -1], generation))
+        tokens += sample(logits[:, -1], [generation])
     return tokens
 
 
+@pytest.mark.parametrize("short", [0, 5, 100], ids=["alone", "mixed", "together"])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_a_reply_does_not_depend_on_the_batch_or_on_earlier_prompts(kind):
+def test_a_reply_does_not_depend_on_the_batch_or_on_earlier_prompts(kind, short, monkeypatch):
+    monkeypatch.setattr("metaharness.models.local.generation.SHORT", short)
     model, batch = tiny(kind), crowd()
     generate(model, {7}, batch)
     assert [generation.tokens for generation in batch] == [plainly(model, g) for g in crowd()]
@@ -58,12 +61,12 @@ def test_a_reply_does_not_depend_on_the_batch_or_on_earlier_prompts(kind):
 def test_a_shared_prefix_is_read_once_within_the_budget_and_decoding_is_batched():
     model, shapes = tiny("qwen3"), []
     model.get_input_embeddings().register_forward_hook(lambda _, x, y: shapes.append(x[0].shape))
-    for budget, expected in (10**6, 2), (100, 22):
+    for budget, expected in (10**6, 2), (100, 302):
         decoder = Decoder(model, set(), budget)
         for ending in [2, 3], [4, 5]:
-            decoder.add(Generation([1] * 20 + ending, 5))
+            decoder.add(Generation([1] * 300 + ending, 5))
         decoder.step()
-        assert shapes[-3:] == [(1, 22), (1, expected), (2, 1)]
+        assert shapes[-3:] == [(1, 302), (1, expected), (2, 1)]
 
 
 def test_sampling_follows_temperature_and_top_p():
@@ -71,7 +74,7 @@ def test_sampling_follows_temperature_and_top_p():
 
     def shares(temperature, top_p):
         generation = Generation([], 1, temperature, top_p)
-        drawn = Counter(sample(logits, generation) for _ in range(3000))
+        drawn = Counter(sample(logits.expand(3000, 4), [generation] * 3000))
         return pytest.approx([drawn[token] / 3000 for token in range(4)], abs=0.03)
 
     assert shares(1, 1) == [0.05, 0.5, 0.15, 0.3]

@@ -132,7 +132,7 @@ async def test_cancelled_calls_stop_and_leave_the_rest_running(model, monkeypatc
     monkeypatch.setattr(Decoder, "step", cancel_midway)
     doomed = [asyncio.create_task(model.complete(ask("Go"), 0)) for _ in range(30)]
     assert (await model.complete(ask("Go"), 0)).text == LESSON
-    assert (sizes[2], max(sizes[4:])) == (16, 1)
+    assert (sizes[2], max(sizes[4:])) == (31, 1)
 
 
 async def test_a_failed_batch_is_worth_another_attempt(model, monkeypatch):

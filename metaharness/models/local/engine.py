@@ -1,29 +1,34 @@
 """Calls in, replies out, on a loaded checkpoint. Only the worker's thread uses it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from metaharness.errors import BadRequest, ContextOverflow, ModelError
 from metaharness.models.local.call import Call
 from metaharness.models.local.checkpoint import Checkpoint
 from metaharness.models.local.conversation import parse_calls, render
-from metaharness.models.local.generation import Decoder, Generation
+from metaharness.models.local.sampler import Generation, Sampler
 from metaharness.models.stops import before_stop
 from metaharness.types import Reply, Request, Usage
 
 
 class Engine:
-    def __init__(self, checkpoint: Checkpoint, template_options: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        new_sampler: Callable[[], Sampler],
+        template_options: Mapping[str, Any],
+    ) -> None:
         self._checkpoint, self._template_options = checkpoint, template_options
-        self._end_tokens = checkpoint.end_tokens
+        self._new_sampler, self._end_tokens = new_sampler, checkpoint.end_tokens
         self.reset()
 
     def reset(self) -> None:
-        self._decoder = Decoder(self._checkpoint.model, self._end_tokens)
+        self._sampler = self._new_sampler()
         self._calls: dict[Generation, Call] = {}
 
     def has_room(self) -> bool:
-        return self._decoder.has_room()
+        return self._sampler.has_room()
 
     def add(self, call: Call) -> None:
         if call.reply.cancelled():
@@ -33,14 +38,10 @@ class Engine:
         except ModelError as error:
             return call.settle(error)
         self._calls[generation] = call
-        self._decoder.add(generation)
-        return self._settle()
+        return self._sampler.add(generation)
 
     def step(self) -> None:
-        self._decoder.step()
-        self._settle()
-
-    def _settle(self) -> None:
+        self._sampler.step()
         for generation, call in list(self._calls.items()):
             if call.reply.cancelled():
                 generation.finish = "stop"
@@ -56,7 +57,7 @@ class Engine:
                 f"The prompt has {len(prompt):,} tokens, and the model's context holds {context:,}."
             )
         # What is unset comes from the model's own generation config, as it does in vLLM.
-        own = self._checkpoint.model.generation_config
+        own = self._checkpoint.generation
         own_temperature = (own.temperature or 1.0) if own.do_sample else 0.0
         temperature = own_temperature if sampling.temperature is None else sampling.temperature
         top_p = (own.top_p or 1.0) if sampling.top_p is None else sampling.top_p
@@ -91,4 +92,5 @@ class Engine:
             version=self._checkpoint.version,
             prompt_ids=tuple(generation.prompt),
             token_ids=tuple(generation.tokens),
+            logprobs=tuple(generation.logprobs),
         )

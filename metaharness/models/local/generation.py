@@ -1,135 +1,120 @@
-"""Token ids in, token ids out, on any causal language model. It knows nothing of loading or chat.
+"""The `Sampler` for any causal language model in transformers.
 
-Each prompt is prefilled alone, because padded prompts are slower on a CPU, and from the longest
-prefix that an earlier prompt left. It then joins the running batch, which decodes a token a step.
+A prompt is prefilled alone, because padded prompts are slower on a CPU, and from the longest prefix
+that an earlier prompt left. It then joins the running batch, which decodes a token a step. A tiny
+model's time goes to Python, not to arithmetic, so its prompts are prefilled together.
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import torch
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-# For each layer, keys and values of shape (rows, heads, tokens, head size).
-Layers = list[tuple[torch.Tensor, torch.Tensor]]
+from metaharness.models.local.prefixes import Layers, Prefixes
+from metaharness.models.local.sampler import Generation
 
 PREFIX_BYTES = 2**30
+TINY = 5_000_000  # parameters
+SHORT = 256  # tokens; a longer prompt gains more from a known prefix than from company
 # transformers is renaming this argument and output.
 CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 
-
-@dataclass(eq=False)
-class Generation:
-    """One reply in the making."""
-
-    prompt: Sequence[int]
-    max_tokens: int
-    temperature: float = 1.0
-    top_p: float = 1.0
-    seed: int = 0
-    stopped: Callable[[list[int]], bool] = lambda tokens: False
-    tokens: list[int] = field(default_factory=list)  # with the end token, if one was sampled
-    finish: Literal["stop", "length"] | None = None
-
-    def __post_init__(self) -> None:
-        self.random = torch.Generator().manual_seed(self.seed % 2**63)
-
-
-class Prefixes:
-    """The keys and values of recent prompts, within a budget of bytes."""
-
-    def __init__(self, budget: int) -> None:
-        self._budget = budget
-        self._entries: deque[tuple[torch.Tensor, Layers, int]] = deque()
-
-    def longest(self, prompt: torch.Tensor) -> tuple[int, Layers]:
-        """The longest known prefix, short of the last token, whose logits are still needed."""
-        shared = [_shared(ids, prompt[:-1]) for ids, _, _ in self._entries]
-        if not (length := max(shared, default=0)):
-            return 0, []
-        _, layers, _ = self._entries[shared.index(length)]
-        return length, [(keys[:, :, :length], values[:, :, :length]) for keys, values in layers]
-
-    def add(self, prompt: torch.Tensor, layers: Layers) -> None:
-        kept = (entry for entry in self._entries if _shared(entry[0], prompt) < len(entry[0]))
-        size = sum(keys.nbytes + values.nbytes for keys, values in layers)
-        self._entries = deque([*kept, (prompt, layers, size)], maxlen=256)
-        while sum(size for _, _, size in self._entries) > self._budget:
-            self._entries.popleft()
+Block = tuple[list[Generation], Layers]  # rows, with their tokens but the last, padded on the left
 
 
 class Decoder:
-    """A batch that generations join and leave. Make a new one whenever the weights change."""
+    """Make a new one whenever the weights change."""
 
     def __init__(
         self, model: PreTrainedModel, end_tokens: Collection[int], prefix_bytes: int = PREFIX_BYTES
     ) -> None:
-        self._model, self._end_tokens = model, end_tokens
+        self._model, self._end_tokens, self._device = model, end_tokens, model.device
         self._prefixes = Prefixes(prefix_bytes)
         # A recurrent layer's state can be neither padded nor cut, so such a model runs one by one.
         kinds = {type(layer) for layer in DynamicCache(config=model.config).layers}
         self._attention_only = kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
+        self._tiny = model.num_parameters() < TINY
         self._rows: list[Generation] = []
-        self._cache: Any = None  # the rows' tokens so far but the last, padded on the left
-        self._joining: list[tuple[Generation, Layers]] = []
+        self._cache: Any = None
+        self._waiting: list[Generation] = []
 
     @property
     def running(self) -> list[Generation]:
-        """The unfinished generations. Set one's `finish` to take it out."""
-        rows = self._rows + [generation for generation, _ in self._joining]
-        return [generation for generation in rows if generation.finish is None]
+        return _unfinished(self._rows + self._waiting)
 
     def has_room(self) -> bool:
-        most = 16 if self._model.device.type == "cpu" else 64
+        most = 16 if self._device.type == "cpu" and not self._tiny else 64
         return len(self.running) < (most if self._attention_only else 1)
 
-    @torch.inference_mode()
     def add(self, generation: Generation) -> None:
-        """Read the prompt, and sample the first token."""
-        prompt = torch.tensor(generation.prompt)
-        if not self._attention_only:
-            logits, self._cache = self._forward(prompt[None], None)
-            self._rows = [generation]
-        else:
-            known, layers = self._prefixes.longest(prompt)
-            logits, cache = self._forward(prompt[None, known:], _cache(layers))
-            self._prefixes.add(prompt, _layers(cache))
-            self._joining.append((generation, _layers(cache)))
-        self._extend(generation, logits[0])
+        self._waiting.append(generation)
 
     @torch.inference_mode()
     def step(self) -> None:
-        """Sample one more token for each running generation."""
-        if self._joining or self._rows != self.running:
-            self._regroup()
-        if not self._rows:
-            return
-        lengths = torch.tensor([_cached(row) for row in self._rows])[:, None]
-        logits, self._cache = self._forward(
-            torch.tensor([row.tokens[-1:] for row in self._rows]),
-            self._cache,
-            position_ids=lengths,
-            attention_mask=torch.arange(int(lengths.max()), -1, -1) <= lengths,
-        )
-        for row, scores in zip(self._rows, logits, strict=True):
-            self._extend(row, scores)
+        """Read the new prompts, and sample one more token for each running generation."""
+        new, self._waiting = _unfinished(self._waiting), []
+        if not self._attention_only:
+            for row in new:
+                logits, self._cache = self._forward(torch.tensor([row.prompt]), None)
+                self._rows = [row]
+                self._extend([row], logits)
+            self._rows = _unfinished(self._rows)
+        elif new or self._rows != _unfinished(self._rows):
+            short = [row for row in new if self._tiny and len(row.prompt) <= SHORT]
+            blocks = [self._read_alone(row) for row in new if row not in short]
+            blocks += [self._read_together(short)] if short else []
+            self._regroup([(self._rows, _layers(self._cache)), *blocks] if self._rows else blocks)
+        if self._rows:
+            lengths = torch.tensor([_cached(row) for row in self._rows])[:, None]
+            logits, self._cache = self._forward(
+                torch.tensor([row.tokens[-1:] for row in self._rows]),
+                self._cache,
+                position_ids=lengths,
+                attention_mask=torch.arange(int(lengths.max()), -1, -1) <= lengths,
+            )
+            self._extend(self._rows, logits)
 
-    def _regroup(self) -> None:
-        members = [(row, layers) for row, layers in self._joining if row.finish is None]
-        for index, row in enumerate(self._rows):
-            if row.finish is None:
-                own = (slice(index, index + 1), slice(None), slice(-_cached(row), None))
-                members.append((row, [(k[own], v[own]) for k, v in _layers(self._cache)]))
-        self._rows, self._joining = [row for row, _ in members], []
+    def _read_alone(self, row: Generation) -> Block:
+        prompt = torch.tensor(row.prompt)
+        known, layers = self._prefixes.longest(prompt)
+        logits, cache = self._forward(prompt[None, known:], _cache(layers))
+        self._prefixes.add(prompt, _layers(cache))
+        self._extend([row], logits)
+        return [row], _layers(cache)
+
+    def _read_together(self, rows: list[Generation]) -> Block:
+        prompts = list(dict.fromkeys(tuple(row.prompt) for row in rows))  # rollouts share many
+        ids = pad_sequence([torch.tensor(prompt) for prompt in prompts], True, -1, "left")
+        real = ids >= 0
+        positions = (real.cumsum(1) - 1).clamp(min=0)
+        logits, cache = self._forward(
+            ids * real, _cache([]), attention_mask=real, position_ids=positions
+        )
+        own = torch.tensor([prompts.index(tuple(row.prompt)) for row in rows])
+        self._extend(rows, logits[own])
+        return rows, [(keys[own], values[own]) for keys, values in _layers(cache)]
+
+    def _regroup(self, blocks: list[Block]) -> None:
+        """Make one batch of the unfinished rows."""
+        self._rows = [row for rows, _ in blocks for row in _unfinished(rows)]
+        width = max(map(_cached, self._rows), default=0)
+
+        def kept(rows: list[Generation], layers: Layers) -> Layers:
+            own = torch.tensor([row.finish is None for row in rows]).nonzero()[:, 0]
+            margin = (0, 0, width - layers[0][0].shape[2], 0)  # a negative one cuts
+            return [(pad(keys[own], margin), pad(values[own], margin)) for keys, values in layers]
+
+        parts = [kept(rows, layers) for rows, layers in blocks if _unfinished(rows)]
         self._cache = _cache(
             [
-                (_stacked([keys for keys, _ in layer]), _stacked([values for _, values in layer]))
-                for layer in zip(*(layers for _, layers in members), strict=True)
+                (torch.cat([keys for keys, _ in layer]), torch.cat([values for _, values in layer]))
+                for layer in zip(*parts, strict=True)
             ]
         )
 
@@ -137,20 +122,20 @@ class Decoder:
         self, ids: torch.Tensor, cache: Any, **inputs: torch.Tensor
     ) -> tuple[torch.Tensor, Any]:
         output = self._model(
-            **{name: t.to(self._model.device) for name, t in {"input_ids": ids, **inputs}.items()},
+            **{name: t.to(self._device) for name, t in {"input_ids": ids, **inputs}.items()},
             **{CACHE: cache},
             use_cache=True,
             logits_to_keep=1,
         )
         return output.logits[:, -1], output[CACHE]
 
-    def _extend(self, generation: Generation, logits: torch.Tensor) -> None:
-        tokens = generation.tokens
-        tokens.append(sample(logits, generation))
-        if tokens[-1] in self._end_tokens or generation.stopped(tokens):
-            generation.finish = "stop"
-        elif len(tokens) >= generation.max_tokens:
-            generation.finish = "length"
+    def _extend(self, rows: list[Generation], logits: torch.Tensor) -> None:
+        for row, token in zip(rows, sample(logits, rows), strict=True):
+            row.tokens.append(token)
+            if token in self._end_tokens or row.stopped(row.tokens):
+                row.finish = "stop"
+            elif len(row.tokens) >= row.max_tokens:
+                row.finish = "length"
 
 
 def generate(
@@ -164,32 +149,28 @@ def generate(
         decoder.step()
 
 
-def sample(logits: torch.Tensor, generation: Generation) -> int:
-    """Draw one token with one number from the generation's own stream, whatever the device."""
-    if generation.temperature == 0:
-        return int(logits.argmax())
+def sample(logits: torch.Tensor, rows: Sequence[Generation]) -> list[int]:
+    """Draw a token a row, with one number from the row's own stream, whatever the device."""
+    settings = [(row.temperature, row.top_p, 1 - row.random.random()) for row in rows]  # never 0
+    temperature, top_p, share = torch.tensor(settings, device=logits.device).T[:, :, None]
     logits = logits.float()
-    chances = ((logits - logits.max()) / generation.temperature).softmax(-1)
-    if generation.top_p < 1:
+    best, greedy = logits.max(-1, keepdim=True)
+    chances = ((logits - best) / temperature.clamp(min=1e-30)).softmax(-1)
+    if any(row.top_p < 1 and row.temperature for row in rows):
         ranked, order = chances.sort(descending=True)
-        chances[order[1:][ranked.cumsum(-1)[:-1] >= generation.top_p]] = 0
+        ranked[:, 1:] *= (ranked.cumsum(-1)[:, :-1] < top_p) | (top_p >= 1)
+        chances = chances.scatter(-1, order, ranked)
     totals = chances.cumsum(-1)
-    share = 1 - float(torch.rand((), generator=generation.random))  # never 0
-    return int(torch.searchsorted(totals, totals[-1] * share))
+    drawn = torch.searchsorted(totals, totals[:, -1:] * share)
+    return torch.where(temperature > 0, drawn, greedy)[:, 0].tolist()
+
+
+def _unfinished(rows: list[Generation]) -> list[Generation]:
+    return [row for row in rows if row.finish is None]
 
 
 def _cached(generation: Generation) -> int:
     return len(generation.prompt) + len(generation.tokens) - 1
-
-
-def _shared(first: torch.Tensor, second: torch.Tensor) -> int:
-    length = min(len(first), len(second))
-    return int((first[:length] == second[:length]).cumprod(0).sum())
-
-
-def _stacked(rows: list[torch.Tensor]) -> torch.Tensor:
-    width = max(row.shape[2] for row in rows)
-    return torch.cat([pad(row, (0, 0, width - row.shape[2], 0)) for row in rows])
 
 
 def _layers(cache: Any) -> Layers:

@@ -62,11 +62,14 @@ class LocalModel:
         # torch's threads spin while they wait for each other. When another process has one of the
         # cores, that makes generation several times slower. It is read once, as torch loads.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        from metaharness.models.local.checkpoint import load_checkpoint
+        from metaharness.models.local.checkpoint import load_checkpoint, load_weights
         from metaharness.models.local.engine import Engine
+        from metaharness.models.local.generation import Decoder
 
         checkpoint = load_checkpoint(self._source, self._table.model)
-        return Engine(checkpoint, self._table.extra.get(TEMPLATE_OPTIONS, {}))
+        model = load_weights(self._source, self._table.model)
+        options = self._table.extra.get(TEMPLATE_OPTIONS, {})
+        return Engine(checkpoint, lambda: Decoder(model, checkpoint.end_tokens), options)
 
 
 def _fingerprint(folder: Path) -> str:
