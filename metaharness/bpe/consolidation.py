@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from metaharness.bpe.experience import Bank, Category, Lesson
 
 PROTECTED_USES = 3  # a lesson recalled this often is not the consolidator's to delete
+MOST_SOURCES = 32  # or a long training run would list every task under every lesson
 Text = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=1000)]
 
 
@@ -53,7 +54,7 @@ def consolidate(
     except msgspec.DecodeError as error:
         raise BadEdits(f"The reply is not the JSON object that was asked for: {error}.") from None
     lessons = {lesson.id: lesson for lesson in bank.lessons}
-    next_id = bank.next_id
+    next_id, batch = bank.next_id, tuple(sources)[-MOST_SOURCES:]
 
     def take(id: int) -> Lesson:
         if id not in lessons:
@@ -68,7 +69,7 @@ def consolidate(
             text=text,
             task_type=parts[0].task_type if len({part.task_type for part in parts}) == 1 else "",
             uses=sum(part.uses for part in parts),
-            sources=tuple(origin),
+            sources=tuple(origin)[-MOST_SOURCES:],
         )
 
     for edit in edits:
@@ -82,7 +83,7 @@ def consolidate(
                     continue
                 if len(peers) >= capacity:  # as in the paper; its code refuses the addition
                     take(min(peers, key=lambda lesson: (lesson.uses, lesson.id)).id)
-                lessons[next_id] = Lesson(next_id, category, text, task_type or "", 0, (*sources,))
+                lessons[next_id] = Lesson(next_id, category, text, task_type or "", 0, batch)
                 next_id += 1
             case Update(id, text):
                 rewrite([id], text)

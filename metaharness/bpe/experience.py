@@ -28,7 +28,7 @@ class Lesson(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     text: str
     task_type: str = ""  # if set, only tasks of this type recall it
     uses: int = 0
-    sources: tuple[str, ...] = ()  # the tasks of the batches that wrote it
+    sources: tuple[str, ...] = ()  # the latest tasks of the batches that wrote it
 
 
 class Bank(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):

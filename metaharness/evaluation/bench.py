@@ -65,7 +65,12 @@ class Bench:
 
 @asynccontextmanager
 async def open_bench(
-    tasks: str, model: str, options: Options, *, proposer: str | None = None, trusted: bool = False
+    tasks: str,
+    model: str | ModelTable,
+    options: Options,
+    *,
+    proposer: str | None = None,
+    trusted: bool = False,
 ) -> AsyncIterator[Bench]:
     sandbox = Sandbox(options.sandbox)
     models = _bind_roles(model, proposer, options)
@@ -80,7 +85,12 @@ async def open_bench(
             await bound.close()
 
 
-def _bind_roles(policy: str, proposer: str | None, options: Options) -> dict[str, Model]:
+def _bind_roles(
+    policy: str | ModelTable, proposer: str | None, options: Options
+) -> dict[str, Model]:
+    tables = config.model_tables()
+    if isinstance(policy, ModelTable):
+        tables, policy = tables | {policy.model: policy}, policy.model
     names = {"policy": policy, "consolidator": policy} | ({PROPOSER: proposer} if proposer else {})
     for binding in options.role:
         role, _, name = (part.strip() for part in binding.partition("="))
@@ -90,7 +100,6 @@ def _bind_roles(policy: str, proposer: str | None, options: Options) -> dict[str
                 "The policy and the proposer have options of their own."
             )
         names[role] = name
-    tables = config.model_tables()
     loaded = {name: load_model(name, tables) for name in dict.fromkeys(names.values())}
     for name, bound in loaded.items():
         if bound.price is None and (options.budget_usd is not None or options.max_episode_usd):

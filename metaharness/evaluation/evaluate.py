@@ -20,6 +20,7 @@ from metaharness.evaluation.splits import choose_split, in_split, sample, split_
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.harness.trees import write_folder
+from metaharness.models import ModelTable
 from metaharness.options import Options
 from metaharness.types import Task
 
@@ -63,7 +64,7 @@ class _Plan:
 def evaluate(
     harness: str,
     tasks: str,
-    model: str,
+    model: str | ModelTable,
     options: Options = Options(),
     *,
     split: str | None = None,
@@ -82,7 +83,7 @@ def evaluate(
 def estimate_eval(
     harness: str,
     tasks: str,
-    model: str,
+    model: str | ModelTable,
     options: Options = Options(),
     *,
     split: str | None = None,

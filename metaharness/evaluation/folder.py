@@ -27,6 +27,7 @@ log = logging.getLogger("metaharness")
 
 RUNS = Path("traces")
 MANIFEST = "run.json"
+SPEND = "spend.jsonl"
 _FILES_OF_A_START = {".lock", ".gitignore", "run.partial"}
 
 
@@ -51,7 +52,7 @@ class Run:
 def fixed_settings(bench: Bench, harness: Harness, memory: Tree, **more: Any) -> dict[str, Any]:
     """Everything that can change a result, under the name of its option."""
     roles = bench.identities
-    settings = {
+    return {
         "harness": harness.hash,
         "memory": memory.hash,
         "tasks": [bench.task_set.name, bench.task_set.fingerprint],
@@ -60,7 +61,6 @@ def fixed_settings(bench: Bench, harness: Harness, memory: Tree, **more: Any) ->
         "role": roles,
         **more,
     }
-    return msgspec.json.decode(msgspec.json.encode(settings), type=dict[str, Any])
 
 
 @contextmanager
@@ -75,6 +75,25 @@ def open_run(
     folder = Path(
         options.out or RUNS / (name or f"{command}-{storage.digest(settings, apart)[:8]}")
     )
+    with claim(folder, command, settings) as manifest:
+        caps = options.budget_usd, options.budget_tokens, options.budget_calls
+        ledger = Ledger(folder / SPEND, Amount(*(math.inf if c is None else c for c in caps)))
+        if options.budget_usd is not None and not ledger.priced:
+            raise InputError(
+                f"{folder} has made calls of no known price. Cap --budget-tokens instead."
+            )
+        if calls := round(ledger.confirmed.calls):
+            log.info(
+                f"Resuming {folder}: its {calls:,} recorded replies are used again. "
+                "For a fresh measurement, choose another --out."
+            )
+        yield Run(manifest.id, folder, bench, Gateway(bench.models, ledger, options.retries))
+
+
+@contextmanager
+def claim(folder: Path, command: str, settings: dict[str, Any]) -> Iterator[Manifest]:
+    """Lock a folder that is new, or holds a run of this command with these settings."""
+    settings = msgspec.json.decode(msgspec.json.encode(settings))
     names = {path.name for path in folder.glob("*")}
     if folder.is_file() or (MANIFEST not in names and names - _FILES_OF_A_START):
         raise InputError(f"{folder} holds something that is not a run. Choose another --out.")
@@ -91,24 +110,11 @@ def open_run(
             storage.save(folder / MANIFEST, Manifest(secrets.token_hex(8), command, settings))
         manifest = storage.load(folder / MANIFEST, Manifest)
         if manifest.settings != settings and _is_blank(folder):
-            mended = manifest.settings | {name: settings[name] for name in ("model", "tasks")}
-            manifest = replace(manifest, settings=mended)
+            mended = {name: settings[name] for name in settings.keys() & {"model", "tasks"}}
+            manifest = replace(manifest, settings=manifest.settings | mended)
         _check_resume(folder, manifest, command, settings)
         storage.save(folder / MANIFEST, manifest)
-        caps = options.budget_usd, options.budget_tokens, options.budget_calls
-        ledger = Ledger(
-            folder / "spend.jsonl", Amount(*(math.inf if c is None else c for c in caps))
-        )
-        if options.budget_usd is not None and not ledger.priced:
-            raise InputError(
-                f"{folder} has made calls of no known price. Cap --budget-tokens instead."
-            )
-        if calls := round(ledger.confirmed.calls):
-            log.info(
-                f"Resuming {folder}: its {calls:,} recorded replies are used again. "
-                "For a fresh measurement, choose another --out."
-            )
-        yield Run(manifest.id, folder, bench, Gateway(bench.models, ledger, options.retries))
+        yield manifest
     finally:
         lock.release()
 
@@ -117,7 +123,9 @@ def _is_blank(folder: Path) -> bool:
     """With no result yet, a mistyped model or a broken grader can be mended, and replies kept."""
     outcomes = map(read_outcome, folder.glob("**/episodes/*/*.jsonl"))
     scored = any(outcome and outcome.score is not None for outcome in outcomes)
-    return not (scored or any(folder.glob("**/learning/*.jsonl")))
+    return not (
+        scored or any(folder.glob("**/learning/*.jsonl")) or any(folder.glob("checkpoints/*"))
+    )
 
 
 def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str, Any]) -> None:
@@ -125,7 +133,8 @@ def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str,
         raise InputError(f"{folder} holds a run of `{old.command}`. Choose another --out.")
     for name, value in settings.items():
         if (before := old.settings.get(name)) != value:
-            what = "the harness" if name == "harness" else flag(name)
+            what = f"the {name}" if name in ("harness", "data") else flag(name)
+            what = name if "." in name else what  # a key of a training recipe
             raise InputError(
                 f"{folder} cannot resume, as {what} has changed from {_shown(before)} to "
                 f"{_shown(value)}, and that would change results. Put it back, or start anew with "
