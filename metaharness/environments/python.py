@@ -1,21 +1,18 @@
 """`python:MODULE:FACTORY`: a user's own environment."""
 
 import asyncio
-import importlib
 import inspect
 import math
-import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from pathlib import Path
-from traceback import extract_tb
 from typing import Any
 
 import msgspec
 
 from metaharness.environments.overlap import name_rows
 from metaharness.environments.thread import Thread
-from metaharness.errors import InputError, MachineError, nearest
+from metaharness.errors import InputError, MachineError
+from metaharness.importing import described, import_function
 from metaharness.storage import digest
 from metaharness.types import Brief, Grade, Observation, Split, Task, Tasks, TaskSet
 
@@ -70,7 +67,7 @@ class _UserEnvironment:
             if clock.expired():
                 raise MachineError(f"{what} took more than {limit} seconds.") from None
             self._busy = False
-            raise MachineError(f"{what} raised {_described(error)}") from error
+            raise MachineError(f"{what} raised {described(error)}") from error
         self._busy = False
         return result
 
@@ -85,31 +82,15 @@ def _checked(value: Any, kind: Any, what: str) -> Any:
     raise MachineError(f"{what} must return text or a metaharness.{kind.__name__}: {problem}.")
 
 
-def _described(error: BaseException) -> str:
-    frame = extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
-
-
 def load(argument: str) -> TaskSet:
     module_name, _, factory = argument.rpartition(":")
     if not module_name:
         raise InputError(
             "Name your environment as python:MODULE:FACTORY or python:FILE.py:FACTORY."
         )
-    file = Path(module_name).resolve() if module_name.endswith(".py") else None
-    if file and not file.is_file():
-        raise InputError(f"There is no file {module_name}.")
-    folder, module_name = (file.parent, file.stem) if file else (Path.cwd(), module_name)
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
     try:
-        module = importlib.import_module(module_name)
-        if file and Path(module.__file__ or "").resolve() != file:
-            raise InputError(f"Another module is named {module_name}. Rename {file.name}.")
-        if not hasattr(module, factory):
-            functions = (name for name, value in vars(module).items() if inspect.isfunction(value))
-            raise InputError(f"{module_name} has no {factory!r}. {nearest(factory, functions)}")
-        made = getattr(module, factory)()
+        imported = import_function(module_name, factory)
+        made = imported.function()
         if not isinstance(made, Tasks):
             raise InputError(f"{factory}() must return a metaharness.Tasks, not {made!r}.")
         if not isinstance(made.max_turns, int) or made.max_turns < 1:
@@ -123,7 +104,7 @@ def load(argument: str) -> TaskSet:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"python:{argument} does not load: {_described(error)}") from error
+        raise InputError(f"python:{argument} does not load: {described(error)}") from error
     if len({split == "all" for split, _ in rows.values()}) != 1:
         raise InputError(f"{factory}() must give tasks either in splits or as `unsplit`.")
 
@@ -136,12 +117,11 @@ def load(argument: str) -> TaskSet:
         finally:
             await environment.close()
 
-    source = Path(module.__file__).read_bytes() if module.__file__ else b""
     return TaskSet(
-        name=f"python:{module_name}:{factory}",
+        name=f"python:{imported.name}",
         tasks=[Task(id, split) for id, (split, _) in rows.items()],
         open=open,
-        fingerprint=digest(rows, source),
+        fingerprint=digest(rows, imported.source),
         max_turns=made.max_turns,
         notes=tuple(notes),
     )

@@ -16,6 +16,7 @@ from metaharness.models.hosted.endpoint import Endpoint
 from metaharness.models.hosted.litellm_client import LiteLLMClient
 from metaharness.models.hosted.model import HostedModel
 from metaharness.models.local.model import LocalModel
+from metaharness.models.scripted import ScriptedModel
 from metaharness.models.table import ModelTable
 from metaharness.types import Model
 
@@ -93,11 +94,17 @@ def _local(source: str, table: ModelTable) -> Model:
     return LocalModel(source, table)
 
 
+def _python(name: str, table: ModelTable) -> Model:
+    _refuse(table, "base_url", "key_env", "api", "price", "reasoning_effort", "omit", "extra")
+    return ScriptedModel(name, table)
+
+
 LOADERS: dict[str, Callable[[str, ModelTable], Model]] = {
     "openai": _openai,
     "anthropic": _anthropic,
     "litellm": _litellm,
     "local": _local,
+    "python": _python,
 }
 PREFIXES = ", ".join(f"{prefix}/" for prefix in LOADERS)
 

@@ -1,0 +1,53 @@
+"""`python/MODULE:FUNCTION`: a function in a model's seat, such as a teacher or a baseline."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from metaharness.errors import InputError, Refused
+from metaharness.importing import described, import_function
+from metaharness.models.prices import PriceTable
+from metaharness.models.stops import before_stop
+from metaharness.models.table import ModelTable
+from metaharness.types import Price, Reply, Request, Sampling
+
+DEFAULT_MAX_TOKENS = 256  # never enforced, but a budget reserves this much for each call
+
+
+class ScriptedModel:
+    def __init__(self, name: str, table: ModelTable) -> None:
+        module, _, function = name.rpartition(":")
+        if not module:
+            raise InputError(
+                f"{table.model}: name a script as python/MODULE:FUNCTION or "
+                "python/FILE.py:FUNCTION."
+            )
+        try:
+            self._script = import_function(module, function)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{table.model} does not load: {described(error)}") from error
+        self._table = table
+        source = hashlib.sha256(self._script.source).hexdigest()[:16]
+        self.identity: Mapping[str, Any] = table.identity() | {"source": source}
+        self.price: Price = PriceTable(input=0, output=0)
+        self.requests_per_minute = table.requests_per_minute
+
+    def resolve(self, wanted: Sampling) -> Sampling:
+        return self._table.resolve(wanted, DEFAULT_MAX_TOKENS)
+
+    async def complete(self, request: Request, seed: int) -> Reply:
+        request = replace(request, sampling=self.resolve(request.sampling))
+        try:
+            text = self._script.function(request, seed)
+        except (Exception, SystemExit) as error:
+            raise Refused(f"{self._table.model} raised {described(error)}") from error
+        if not isinstance(text, str):
+            raise Refused(f"{self._table.model} must return text, not {text!r}.")
+        return Reply(before_stop(text, request.sampling.stop), version=self._script.name)
+
+    async def close(self) -> None:
+        pass

@@ -1,0 +1,60 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from metaharness.errors import InputError, Refused
+from metaharness.models.loading import load_model
+from metaharness.types import Usage
+from tests.models.asking import ask
+from tests.scenes import environment, run
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def script(body, name="python/player:reply"):
+    Path("player.py").write_text(f"def reply(request, seed):\n    {body}\n")
+    sys.modules.pop("player", None)
+    return load_model(name)
+
+
+@pytest.mark.parametrize("name", ["python/player:reply", "python/./player.py:reply"])
+async def test_a_function_answers_for_nothing(name):
+    model = script("return f'{request.messages[-1].content} {seed}. More'", name)
+    reply = await model.complete(ask("Hello", stop=(".",)), 7)
+    assert (reply.text, reply.usage) == ("Hello 7", Usage())
+    assert model.price.cost(Usage(1000, 1000)) == 0
+
+
+def test_an_edited_script_is_another_model():
+    assert script("return 'a'").identity == script("return 'a'").identity
+    assert script("return 'a'").identity != script("return 'bb'").identity
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "message"),
+    [
+        ("pass", "python/player", "MODULE:FUNCTION"),
+        ("pass", "python/absent:reply", "No module named 'absent'"),
+        ("pass", "python/absent.py:reply", "no file absent.py"),
+        ("pass", "python/player:replay", "Did you mean 'reply'"),
+        ("return (", "python/player:reply", "does not load: SyntaxError"),
+    ],
+)
+def test_a_script_that_cannot_be_found_is_refused_at_once(body, name, message):
+    with pytest.raises(InputError, match=message):
+        script(body, name)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("1 / 0", r"ZeroDivisionError.*player.py, line 2"), ("return 3", "must return text, not 3")],
+)
+async def test_a_failing_script_stops_the_run(body, message):
+    with pytest.raises(Refused, match=message):
+        await script(body).complete(ask(), 0)
+
+
+def test_a_script_plays_an_episode():
+    script("return '<action>win</action>'")
+    assert run("react", environment("game"), "python/player:reply").score == 1
