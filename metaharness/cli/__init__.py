@@ -6,6 +6,7 @@ Each command imports what it needs when it runs, so that `--help` stays quick.
 import logging
 import os
 import sys
+from importlib.metadata import entry_points, version
 from typing import Annotated
 
 import typer
@@ -22,12 +23,12 @@ app = typer.Typer(
 )
 for commands in (start.app, run.app, read.app):
     app.add_typer(commands)
+for plugin in entry_points(group="metaharness.commands"):
+    app.add_typer(plugin.load(), name=plugin.name)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
         print(version("metaharness"))
         raise typer.Exit
 

@@ -1,15 +1,14 @@
 """Results as people read them."""
 
-import math
 import shlex
 from collections.abc import Sequence
 
 from metaharness.cli.output import print_patch, print_table, say
 from metaharness.evaluation.evaluate import EvalResult
-from metaharness.evaluation.measurement import Measurement, Score
+from metaharness.evaluation.measurement import Measurement
 from metaharness.evaluation.rehearsal import Estimate
-from metaharness.evaluation.statistics import Gain
 from metaharness.evaluation.stopping import Spend
+from metaharness.report import figures
 from metaharness.report.reading import Diff, History, Row, Shown
 from metaharness.search.records import Candidate, SearchResult
 
@@ -30,12 +29,15 @@ def evaluation(result: EvalResult) -> None:
     if result.split == "test" or result.measurement.subsets.keys() - {"valid_train"}:
         say(f"Looks at this test split so far: {result.test_looks}.")
     _spend(result)
-    _ending(result)
+    ending(result.stop_reason, result.stop_detail, result.run_dir)
     say(f"Traces: {result.run_dir}/episodes")
 
 
 def measurement(split: str, found: Measurement) -> None:
-    say(f"{split}: {_score(found.score)} on {found.scored} of {found.planned} episodes", "bold")
+    say(
+        f"{split}: {figures.score(found.score)} on {found.scored} of {found.planned} episodes",
+        "bold",
+    )
     if found.errored:
         say(f"{found.errored} errored, and have no score.", "yellow")
     if not found.complete and found.scored:
@@ -43,11 +45,13 @@ def measurement(split: str, found: Measurement) -> None:
     parts = found.subsets if len(found.subsets) > 1 else {}
     parts = parts | (found.groups if 1 < len(found.groups) <= min(8, found.scored / 2) else {})
     if parts:
-        print_table(["part", "score", "tasks"], ((n, _score(s), s.tasks) for n, s in parts.items()))
+        print_table(
+            ["part", "score", "tasks"], ((n, figures.score(s), s.tasks) for n, s in parts.items())
+        )
     if cost := found.episode:
         say(
             f"An episode: {cost.turns:.1f} turns, {cost.meta_actions:.1f} meta-actions, "
-            f"{cost.calls:.1f} calls, {cost.tokens:,.0f} tokens, {_dollars(cost.usd)}"
+            f"{cost.calls:.1f} calls, {cost.tokens:,.0f} tokens, {figures.dollars(cost.usd)}"
         )
     if found.stops:
         say("Stops: " + ", ".join(f"{stop} {count}" for stop, count in found.stops.items()))
@@ -64,8 +68,8 @@ def log(found: History) -> None:
             each.number,
             "" if each.parent is None else each.parent,
             each.commit[:7],
-            _score(dev.score) if dev and dev.complete else each.status,
-            _score(test.score) if test and test.complete else "",
+            figures.score(dev.score) if dev and dev.complete else each.status,
+            figures.score(test.score) if test and test.complete else "",
             f"{dev.episode.tokens:,.0f}" if dev and dev.episode else "",
             each.title,
         )
@@ -135,9 +139,11 @@ def diff(found: Diff) -> None:
 def rows(found: Sequence[Row]) -> None:
     def cells(row: Row) -> Sequence[object]:
         cost = row.episode
-        usual = (f"{cost.turns:.1f}", f"{cost.tokens:,.0f}", _dollars(cost.usd)) if cost else ()
-        score = _score(row.score) + ("" if row.complete else ", partial")
-        return row.name, score, _gain(row.gain) if row.gain else "", *usual
+        usual = (
+            (f"{cost.turns:.1f}", f"{cost.tokens:,.0f}", figures.dollars(cost.usd)) if cost else ()
+        )
+        score = figures.score(row.score) + ("" if row.complete else ", partial")
+        return row.name, score, figures.gain(row.gain) if row.gain else "", *usual
 
     print_table(["", "score", "paired gain", "turns", "tokens", "cost"], map(cells, found))
     for row in found:
@@ -149,7 +155,7 @@ def rows(found: Sequence[Row]) -> None:
 def estimate(found: Estimate) -> None:
     say(
         f"{found.episodes:,} episodes: about {found.model_calls:,} calls, {found.tokens:,} tokens, "
-        + _dollars(found.cost_usd)
+        + figures.dollars(found.cost_usd)
     )
     say(found.assumptions, "dim")
 
@@ -160,7 +166,7 @@ def _verdict(result: SearchResult) -> None:
         say(f"Verdict: {result.verdict}", "bold")
         say(
             f"On test, candidate {best.number} scores {best.test_score:.1%} and the baseline "
-            f"{result.baseline.test_score:.1%}: a gain of {_points(*gain)} points."
+            f"{result.baseline.test_score:.1%}: a gain of {figures.points(*gain)} points."
         )
         say(f"Intervals are 95%. Looks at this test split so far: {result.test_looks}.")
     elif best.number or result.stop_reason not in ("complete", "exhausted"):
@@ -171,42 +177,23 @@ def _verdict(result: SearchResult) -> None:
     else:
         say("Verdict: inconclusive. No candidate leads the baseline, so test is unused.", "bold")
     _spend(result)
-    _ending(result)
+    ending(result.stop_reason, result.stop_detail, result.run_dir)
 
 
 def _spend(spend: Spend) -> None:
     say(
         f"Spent: {spend.model_calls:,} calls, {spend.input_tokens:,} tokens in "
-        f"({spend.cached_tokens:,} cached), {spend.output_tokens:,} out, {_dollars(spend.cost_usd)}"
+        f"({spend.cached_tokens:,} cached), {spend.output_tokens:,} out, "
+        f"{figures.dollars(spend.cost_usd)}"
     )
     if spend.lost_calls:
-        charge = f" The total counts them at their worst, {_dollars(spend.lost_usd)}."
+        charge = f" The total counts them at their worst, {figures.dollars(spend.lost_usd)}."
         say(f"Calls never answered, besides: {spend.lost_calls}.{charge if spend.lost_usd else ''}")
 
 
-def _ending(result: EvalResult | SearchResult) -> None:
-    if result.stop_reason == "exhausted":
-        say(result.stop_detail)
-    elif result.stop_reason != "complete":
-        say(f"Stopped ({result.stop_reason}): {result.stop_detail}", "yellow")
-        say(f"Once that is seen to, resume with the same command, or with --out {result.run_dir}")
-
-
-def _score(score: Score | None) -> str:
-    return (
-        f"{score.mean:.1%} [{score.low * 100:.0f}, {score.high * 100:.0f}]" if score else "no score"
-    )
-
-
-def _gain(gain: Gain) -> str:
-    return f"{_points(gain.mean, gain.low, gain.high)}, {gain.tasks} tasks"
-
-
-def _points(*values: float | None) -> str:
-    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * (value or 0) for value in values))
-
-
-def _dollars(usd: float | None) -> str:
-    if usd is None:
-        return "price unknown"
-    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.{2 - math.floor(math.log10(usd))}f}"
+def ending(reason: str, detail: str, folder: str) -> None:
+    if reason == "exhausted":
+        say(detail)
+    elif reason != "complete":
+        say(f"Stopped ({reason}): {detail}", "yellow")
+        say(f"Once that is seen to, resume with the same command, or with --out {folder}")

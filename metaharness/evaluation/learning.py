@@ -37,7 +37,7 @@ class Learner:
     memory: Tree
     folder: Path
     problems: list[Outcome] = field(default_factory=list)  # the steps that the harness failed
-    steps: int = 0  # taken so far
+    _steps: int = 0
 
     async def store_examples(self, tasks: Sequence[Task]) -> None:
         """Hand over labelled tasks without playing them, which costs nothing."""
@@ -90,8 +90,8 @@ class Learner:
 
     async def learn(self, episodes: list[Played], may_call: bool) -> Trace:
         """Take one step."""
-        self.steps += 1
-        path = self.folder / "learning" / f"{self.steps}.jsonl"
+        self._steps += 1
+        path = self.folder / "learning" / f"{self._steps}.jsonl"
         outcome = read_outcome(path)
         if not outcome or outcome.stop == "errored":
             outcome = await self._run_step(path, episodes, may_call)
@@ -108,9 +108,9 @@ class Learner:
 
     async def _run_step(self, path: Path, episodes: list[Played], may_call: bool) -> Outcome:
         bench, trace = self.run.bench, TraceWriter(path)
-        seed = bench.options.seed + self.steps
+        seed = bench.options.seed + self._steps
         calls = bench.limits.calls_per_turn * len(episodes) if may_call else 0
-        replies = self.run.folder / "replies" / f"learning.{self.steps}.jsonl"
+        replies = self.run.folder / "replies" / f"learning.{self._steps}.jsonl"
         caller = Caller(self.run.gateway, bench.identities, replies, seed)
         job = Learn(self.harness.files, self.memory.files, seed, tuple(episodes), may_call)
 

@@ -13,7 +13,7 @@ from metaharness.types import Split, Task
 SHARES: dict[Split, float] = {"train": 0.4, "dev": 0.7, "test": 1.0}  # cumulative
 
 
-def _draw(*parts: object) -> float:
+def draw(*parts: object) -> float:
     """A number in [0, 1) that depends on nothing but `parts`."""
     return int(digest(*parts)[:12], 16) / 16**12
 
@@ -21,10 +21,10 @@ def _draw(*parts: object) -> float:
 def sample(tasks: Sequence[Task], size: int | None, seed: int) -> list[Task]:
     """Tasks in a seeded order whose every prefix is stratified by subset and group."""
     strata = defaultdict(list)
-    for task in sorted(tasks, key=lambda task: _draw(seed, task.id)):
+    for task in sorted(tasks, key=lambda task: draw(seed, task.id)):
         strata[task.subset, task.group].append(task)
     position = {
-        task.id: (rank + _draw(seed, stratum)) / len(members)
+        task.id: (rank + draw(seed, stratum)) / len(members)
         for stratum, members in strata.items()
         for rank, task in enumerate(members)
     }
@@ -55,7 +55,7 @@ def split_by_hash(tasks: Sequence[Task]) -> list[Task]:
     """
 
     def split(task: Task) -> Split:
-        place = _draw("split", original(task.id))
+        place = draw("split", original(task.id))
         return next(name for name, share in SHARES.items() if place < share)
 
     return [replace(task, split=split(task)) if task.split == "all" else task for task in tasks]

@@ -37,7 +37,7 @@ class Checkpoint:
 
 
 def load_checkpoint(source: str | Path, name: str) -> Checkpoint:
-    with _loading(name):
+    with loading(name):
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         try:
@@ -46,7 +46,7 @@ def load_checkpoint(source: str | Path, name: str) -> Checkpoint:
             generation = GenerationConfig.from_model_config(config)
     if not tokenizer.chat_template:
         raise Refused(f"{name} has no chat template. Use an instruction-tuned model.")
-    cached = isinstance(source, str) and try_to_load_from_cache(source, "config.json")
+    cached = not Path(source).is_dir() and try_to_load_from_cache(str(source), "config.json")
     version = f"{source}@{Path(cached).parent.name}" if isinstance(cached, str) else name
     context = getattr(config.get_text_config(), "max_position_embeddings", None)
     return Checkpoint(tokenizer, generation, context, version)
@@ -55,7 +55,7 @@ def load_checkpoint(source: str | Path, name: str) -> Checkpoint:
 def load_weights(source: str | Path, name: str) -> PreTrainedModel:
     """Load on the GPU if there is one. A CPU gets fp32: half precision is slower on most."""
     gpu = torch.cuda.is_available()
-    with _loading(name):
+    with loading(name):
         model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(
             source, dtype="auto" if gpu else torch.float32, trust_remote_code=False
         )
@@ -65,7 +65,7 @@ def load_weights(source: str | Path, name: str) -> PreTrainedModel:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         yield

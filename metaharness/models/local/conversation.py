@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 
 from metaharness.errors import BadRequest, Refused
 from metaharness.models.hosted.chat import function
-from metaharness.types import Message, Request, Tool, ToolCall
+from metaharness.types import Message, Request, ToolCall
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -22,15 +22,25 @@ def render(
     tokenizer: "PreTrainedTokenizerBase", request: Request, options: Mapping[str, Any]
 ) -> list[int]:
     """The prompt's token ids. `options` are the template's own, such as `enable_thinking`."""
-    if request.tools and not _speaks_tools(tokenizer, request.tools):
+    tools = [function(tool) for tool in request.tools]
+    return encode_chat(tokenizer, list(map(as_chat, request.messages)), tools, options)
+
+
+def encode_chat(
+    tokenizer: "PreTrainedTokenizerBase",
+    messages: Sequence[Any],
+    tools: list[Any] | None,
+    options: Mapping[str, Any],
+) -> list[int]:
+    if tools and not _speaks_tools(tokenizer, tools):
         raise Refused(
             f"The chat template of {tokenizer.name_or_path} has no tool calls in the "
             "<tool_call>JSON</tool_call> form. Use text actions, or another model."
         )
     try:
         text = tokenizer.apply_chat_template(
-            [_message(message) for message in request.messages],
-            tools=[function(tool) for tool in request.tools] or None,
+            list(messages),
+            tools=tools or None,
             add_generation_prompt=True,
             tokenize=False,
             **options,
@@ -62,12 +72,13 @@ def parse_calls(text: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
     return thinking + closed + said, tuple(calls)
 
 
-def _speaks_tools(tokenizer: "PreTrainedTokenizerBase", tools: Sequence[Tool]) -> bool:
-    template = tokenizer.get_chat_template(tools=[function(tool) for tool in tools])
+def _speaks_tools(tokenizer: "PreTrainedTokenizerBase", tools: list[Any]) -> bool:
+    template = tokenizer.get_chat_template(tools=tools)
     return "<tool_call>" in template and "<function=" not in template
 
 
-def _message(message: Message) -> dict[str, Any]:
+def as_chat(message: Message) -> dict[str, Any]:
+    """A message as chat templates and TRL take it."""
     entry: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.call_id:
         entry["tool_call_id"] = message.call_id

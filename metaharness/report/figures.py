@@ -1,0 +1,26 @@
+"""Figures in words, the same in every table."""
+
+import math
+
+from metaharness.evaluation.measurement import Score
+from metaharness.evaluation.statistics import Gain
+
+
+def score(score: Score | None) -> str:
+    return (
+        f"{score.mean:.1%} [{score.low * 100:.0f}, {score.high * 100:.0f}]" if score else "no score"
+    )
+
+
+def gain(gain: Gain) -> str:
+    return f"{points(gain.mean, gain.low, gain.high)}, {gain.tasks} tasks"
+
+
+def points(*values: float | None) -> str:
+    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * (value or 0) for value in values))
+
+
+def dollars(usd: float | None) -> str:
+    if usd is None:
+        return "price unknown"
+    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.{2 - math.floor(math.log10(usd))}f}"

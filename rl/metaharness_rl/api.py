@@ -1,0 +1,102 @@
+"""The `train` commands as typed functions. `changes` are a recipe's `KEY=VALUE` overrides."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from metaharness import storage
+from metaharness.evaluation.folder import RUNS, claim
+from metaharness.evaluation.rehearsal import Estimate
+from metaharness.harness.sources import with_memory
+from metaharness.harness.trees import tree_hash, write_folder
+from metaharness.report.history import load_entry
+from metaharness.types import Files
+from metaharness_rl import DEFAULT_RECIPE, plan, stages
+from metaharness_rl.collect import Collected, collect, collect_runs
+from metaharness_rl.comparison import StudyResult
+from metaharness_rl.recipe import Row
+from metaharness_rl.recipes import load_recipe
+from metaharness_rl.results import Trained
+from metaharness_rl.study import Study
+
+__all__ = [
+    "Collected",
+    "StudyResult",
+    "Trained",
+    "collect",
+    "collect_runs",
+    "estimate_study",
+    "grpo",
+    "sft",
+    "study",
+]
+
+
+def sft(
+    data: Path,
+    recipe: str = DEFAULT_RECIPE,
+    *,
+    changes: Sequence[str] = (),
+    out: Path | None = None,
+) -> Trained:
+    """Fine-tune on what `collect` wrote, or on one file. The same arguments resume the run."""
+    return stages.run_sft(Path(data), load_recipe(recipe, changes), out)
+
+
+def grpo(
+    recipe: str = DEFAULT_RECIPE,
+    *,
+    changes: Sequence[str] = (),
+    memory: Path | None = None,
+    out: Path | None = None,
+) -> Trained:
+    """Train on rollouts of the recipe's harness and tasks. The same arguments resume the run."""
+    return stages.run_grpo(load_recipe(recipe, changes), out, memory)
+
+
+def study(
+    recipe: str = DEFAULT_RECIPE,
+    *,
+    changes: Sequence[str] = (),
+    from_search: str | None = None,
+    split: str = "test",
+    out: Path | None = None,
+) -> StudyResult:
+    """Train and compare the recipe's rows. The same arguments resume the study."""
+    estimate_study(recipe, changes=changes, from_search=from_search, split=split)
+    winner, whole = _winner(from_search), load_recipe(recipe, changes)
+    searched = winner and tree_hash(winner)
+    apart = whole.model, whole.tasks, whole.harness, whole.teacher.model, whole.seed, searched
+    folder = Path(out or RUNS / f"study-{Path(recipe).stem}-{storage.digest(apart)[:8]}")
+    with claim(folder, "train study", {"from_search": searched}):
+        rows = _rows(recipe, changes, winner, folder)
+        return Study(rows, split, folder, whole.budget_usd).run()
+
+
+def estimate_study(
+    recipe: str = DEFAULT_RECIPE,
+    *,
+    changes: Sequence[str] = (),
+    from_search: str | None = None,
+    split: str = "test",
+) -> Estimate:
+    """Check everything that `study` would, and guess its cost. Nothing is spent or written."""
+    with TemporaryDirectory() as folder:
+        return plan.check(_rows(recipe, changes, _winner(from_search), Path(folder)), split)
+
+
+def _winner(search: str | None) -> Files | None:
+    entry = load_entry(search) if search else None
+    return with_memory(entry.harness, entry.memory) if entry else None
+
+
+def _rows(
+    recipe: str, changes: Sequence[str], winner: Files | None, folder: Path
+) -> dict[str, Row]:
+    """A search's winner becomes the harness of every row that names none."""
+    if winner:
+        write_folder(folder / "searched", winner)
+        changes = [*changes, f"harness={json.dumps(str(folder / 'searched'), ensure_ascii=False)}"]
+    rows = load_recipe(recipe, changes).rows
+    return {key: row for key, row in rows.items() if winner or not row.searched}

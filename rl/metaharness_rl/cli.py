@@ -1,0 +1,150 @@
+"""`metaharness train`. Each command imports what it needs when it runs."""
+
+import json as json_text
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metaharness.cli.parameters import Json, with_options
+from metaharness.cli.run import DryRun, exit_for, running
+from metaharness.errors import InputError
+from metaharness.options import Options
+from metaharness_rl import DEFAULT_RECIPE
+
+app = typer.Typer(help="Turn a harness's wins into a trained model.", no_args_is_help=True)
+
+RECIPE = "qwen3-8b, qwen3-8b-lora, cpu, or a TOML file."
+Recipe = Annotated[str, typer.Option(help=RECIPE)]
+Changes = Annotated[
+    list[str] | None, typer.Option("--set", help="KEY=VALUE changes the recipe: grpo.updates=20.")
+]
+Model = Annotated[str | None, typer.Option(help="A Hub name, a model's folder or a run's.")]
+Tasks = Annotated[str | None, typer.Option(help="As in eval.")]
+Budget = Annotated[float | None, typer.Option(help="The run never spends more dollars.")]
+Out = Annotated[Path | None, typer.Option(help="The run's folder. The same one resumes the run.")]
+
+
+def _changes(given: list[str] | None, flags: Mapping[str, object]) -> list[str]:
+    """The flags that stand for a recipe's keys, as changes."""
+    chosen = {key: value for key, value in flags.items() if value is not None}
+    own = (f"{key}={json_text.dumps(value, ensure_ascii=False)}" for key, value in chosen.items())
+    return [*(given or ()), *own]
+
+
+@app.command()
+@with_options
+def collect(
+    harness: Annotated[str | None, typer.Argument(help="As in eval, or a search's tag.")] = None,
+    tasks: Tasks = None,
+    model: Annotated[str | None, typer.Option(help="The teacher: any model of eval.")] = None,
+    *,
+    options: Options,
+    from_run: Annotated[
+        list[str] | None, typer.Option(help="Play nothing: read an eval's folder, or SEARCH[/N].")
+    ] = None,
+    online: Annotated[bool, typer.Option("--online", help="Grow the bank as it plays.")] = False,
+    trust: Annotated[bool, typer.Option("--trust", help="Run its Python in this process.")] = False,
+    min_score: Annotated[float, typer.Option(help="The least score of a kept episode.")] = 1.0,
+    validation: Annotated[float, typer.Option(help="The share of tasks kept apart.")] = 0.1,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Write a teacher's winning train episodes as SFT data."""
+    from metaharness.api import estimate_eval
+    from metaharness_rl import api, views
+
+    kept = {"min_score": min_score, "validation": validation}
+    if from_run:
+        if harness or tasks or model or online or dry_run or options != Options(out=options.out):
+            raise InputError(
+                "--from-run plays nothing: it takes --min-score, --validation and --out."
+            )
+        result = api.collect_runs(from_run, options.out, **kept)
+    elif not (harness and tasks and model):
+        raise InputError("Give HARNESS, --tasks and --model for a teacher to play, or --from-run.")
+    elif dry_run:
+        with running():
+            guess = estimate_eval(harness, tasks, model, options, split="train", trust=trust)
+        return views.show(guess, json)
+    else:
+        with running():
+            result = api.collect(harness, tasks, model, options, online=online, trust=trust, **kept)
+    views.show(result, json)
+    return exit_for(result.stop_reason)
+
+
+@app.command()
+def sft(
+    data: Annotated[
+        Path, typer.Argument(help="A folder that collect wrote, or a JSON Lines file.")
+    ],
+    recipe: Recipe = DEFAULT_RECIPE,
+    model: Model = None,
+    changes: Changes = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Fine-tune a model on the replies in SFT data."""
+    from metaharness_rl import api, views
+
+    with running():
+        result = api.sft(data, recipe, changes=_changes(changes, {"model": model}), out=out)
+    views.show(result, json)
+    exit_for(result.stop_reason)
+
+
+@app.command()
+def grpo(
+    harness: Annotated[str | None, typer.Argument(help="As in eval. Or the recipe's.")] = None,
+    recipe: Recipe = DEFAULT_RECIPE,
+    model: Model = None,
+    tasks: Tasks = None,
+    memory: Annotated[Path | None, typer.Option(help="A snapshot in place of its own.")] = None,
+    consolidator: Annotated[str | None, typer.Option(help="The model that edits the bank.")] = None,
+    budget_usd: Budget = None,
+    changes: Changes = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Train a model on its own episodes, with cost-aware GRPO."""
+    from metaharness_rl import api, views
+
+    flags = {"harness": harness, "model": model, "tasks": tasks, "budget_usd": budget_usd}
+    changes = _changes(changes, flags | {"grpo.consolidator": consolidator})
+    with running():
+        result = api.grpo(recipe, changes=changes, memory=memory, out=out)
+    views.show(result, json)
+    exit_for(result.stop_reason)
+
+
+@app.command()
+def study(
+    recipe: Annotated[str, typer.Argument(help=RECIPE)] = DEFAULT_RECIPE,
+    from_search: Annotated[str | None, typer.Option(help="Train on this search's winner.")] = None,
+    model: Model = None,
+    tasks: Tasks = None,
+    teacher: Annotated[str | None, typer.Option(help="Any model of eval.")] = None,
+    split: Annotated[str, typer.Option(help="Compare on dev while you choose settings.")] = "test",
+    budget_usd: Budget = None,
+    changes: Changes = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Train a recipe's rows, and compare prompt-time with learned harnesses."""
+    from metaharness_rl import api, views
+
+    flags = {"model": model, "tasks": tasks, "teacher.model": teacher, "budget_usd": budget_usd}
+    changes = _changes(changes, flags)
+    if dry_run:
+        with running():
+            guess = api.estimate_study(
+                recipe, changes=changes, from_search=from_search, split=split
+            )
+        return views.show(guess, json)
+    with running():
+        result = api.study(recipe, changes=changes, from_search=from_search, split=split, out=out)
+    views.show(result, json)
+    return exit_for(result.stop_reason)

@@ -1,0 +1,87 @@
+"""The figures of a study's rows."""
+
+from pathlib import Path
+
+from metaharness.evaluation.evaluate import EvalResult
+from metaharness.evaluation.measurement import Cost, Score, measure
+from metaharness.evaluation.statistics import Gain, paired_gain
+from metaharness.evaluation.stopping import StopReason
+from metaharness.traces.reader import read_trace
+from metaharness.types import Record
+from metaharness_rl.recipe import Row
+from metaharness_rl.results import Trained
+
+
+class Part(Record, frozen=True):
+    """A subset that is reported apart, such as valid_unseen, or else the whole split."""
+
+    score: Score
+    by_type: dict[str, Score]
+
+
+class StudyRow(Record, frozen=True):
+    name: str
+    title: str
+    model: str
+    harness: str
+    evaluation: str  # its folder
+    training: str | None  # its folder
+    training_seconds: float  # with those of the rows that it started from
+    parts: dict[str, Part]
+    by_task: dict[str, float]
+    episode: Cost
+    success: Cost | None  # all episodes' cost, over the number won
+    start: str
+    gain: Gain | None  # over the row that it started from, on the same tasks
+
+
+class StudyResult(Record, frozen=True):
+    run_dir: str
+    split: str
+    rows: list[StudyRow]
+    cost_usd: float | None
+    stop_reason: StopReason
+    stop_detail: str
+
+
+def compared(
+    name: str,
+    row: Row,
+    harness: str,
+    result: EvalResult,
+    trained: Trained | None,
+    start: StudyRow | None,
+) -> StudyRow:
+    folder, found = Path(result.run_dir), result.measurement
+    specs = (read_trace(path).start.spec for path in folder.glob("episodes/*/*.0.jsonl"))
+    tasks = [spec.task for spec in specs if spec]
+    parts = {}
+    for subset in sorted({task.subset for task in tasks}):
+        own = measure(folder, [t for t in tasks if t.subset == subset], row.evaluation.repeats)
+        assert own.score
+        parts[subset or result.split] = Part(own.score, own.groups)
+    assert found.score and found.episode
+    return StudyRow(
+        name,
+        row.title or name,
+        row.frozen or row.model,
+        harness,
+        result.run_dir,
+        trained.run_dir if trained else None,
+        (trained.seconds if trained else 0) + (start.training_seconds if start else 0),
+        parts,
+        found.by_task,
+        found.episode,
+        _per_success(found.episode, found.score.mean),
+        start.title if start else "",
+        paired_gain(start.by_task, found.by_task) if start else None,
+    )
+
+
+def _per_success(episode: Cost, score: float) -> Cost | None:
+    if not score:
+        return None
+    counts = episode.turns, episode.meta_actions, episode.calls, episode.tokens
+    usd = None if episode.usd is None else episode.usd / score
+    turns, meta_actions, calls, tokens = (count / score for count in counts)
+    return Cost(turns, meta_actions, calls, tokens, usd)

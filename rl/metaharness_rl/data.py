@@ -1,0 +1,59 @@
+"""SFT data: TRL's conversational prompt-completion format, with the origin of each row."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+import msgspec
+
+from metaharness import storage
+from metaharness.errors import InputError
+from metaharness.types import Record
+
+TRAIN, VALIDATION, CARD = "train.jsonl", "validation.jsonl", "data.json"
+
+
+class Turn(TypedDict):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    tool_calls: NotRequired[list[dict[str, Any]]]
+    tool_call_id: NotRequired[str]
+
+
+class Example(Record, frozen=True):
+    prompt: Annotated[list[Turn], msgspec.Meta(min_length=1)]
+    completion: tuple[Turn]
+    tools: list[dict[str, Any]] | None = None
+    task: str = ""
+    harness: str = ""  # its hash
+    teacher: str = ""
+    trace: str = ""
+    call: int = 0  # in that trace
+
+
+def data_files(data: Path) -> tuple[Path, Path | None]:
+    """The train and validation files of a folder that `collect` wrote, or one file alone."""
+    if data.is_file():
+        return data, None
+    if not (data / TRAIN).is_file():
+        raise InputError(f"There is no {data / TRAIN}. `metaharness train collect` writes one.")
+    if (data / CARD).is_file():
+        storage.load(data / CARD, Any)
+    return data / TRAIN, data / VALIDATION if (data / VALIDATION).is_file() else None
+
+
+def read_examples(path: Path) -> Iterator[Example]:
+    decoder = msgspec.json.Decoder(Example)
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.strip():
+                        yield decoder.decode(line)
+                except msgspec.DecodeError as error:
+                    raise InputError(
+                        f"{path}, line {number}: {error}. A line is a JSON object with `prompt`, a "
+                        "list of messages, and `completion`, a list of one."
+                    ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as such.") from None

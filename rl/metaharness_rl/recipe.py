@@ -1,0 +1,157 @@
+"""The schema of a recipe. The defaults are the settings of EvoHarness-RL."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from metaharness.options import Options
+from metaharness.toml import Table
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Weight = Annotated[float, Meta(ge=0, le=1e9)]
+Rate = Annotated[float, Meta(gt=0, le=1)]
+Share = Annotated[float, Meta(ge=0, lt=1)]
+
+
+class Scratch(Table, frozen=True):
+    """A Qwen3-architecture model with random weights, and a tokenizer made from the SFT data."""
+
+    hidden: Positive = 128
+    layers: Positive = 4
+    heads: Positive = 4
+    intermediate: Positive = 384
+    init_range: Rate = 0.06
+    context: Positive = 512
+
+
+class Machine(Table, frozen=True):
+    device: Literal["cuda", "cpu"] = "cuda"
+    processes: Positive = 1  # one a GPU; on a CPU they share the cores
+    sampler: Literal["auto", "transformers", "vllm", "vllm-server"] = "auto"
+    vllm_memory: Rate = 0.5  # of a card, for a colocated vLLM while it is awake
+    vllm_url: str = "http://127.0.0.1:8000"
+    micro_batch_tokens: Positive = 12800  # padding included; a longer row goes alone
+    concurrency: Positive = 128  # episodes at once, a process
+
+
+class Teacher(Table, frozen=True):
+    model: str = ""
+    tasks: Positive = 500
+    repeats: Positive = 1
+    max_turns: Positive = 50
+    learn: bool = True  # consolidate its episodes into the bank, which then seeds GRPO
+    learn_batch: Positive = 8
+    concurrency: Positive = 8  # also that of a frozen row
+    min_score: Rate = 1.0
+    validation: Share = 0.1
+
+
+class Fitting(Table, frozen=True):
+    """What both kinds of training have."""
+
+    lora_rank: Count = 0  # 0 trains the full weights
+    lora_alpha: Positive = 128
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    learning_rate: Rate = 1e-6
+    schedule: Literal["constant_with_warmup", "linear", "cosine"] = "constant_with_warmup"
+    warmup: Share = 0.0
+    save_every: Positive = 5  # optimizer steps
+
+
+class Sft(Fitting, frozen=True):
+    lora_rank: Count = 64
+    learning_rate: Rate = 1e-5
+    schedule: Literal["constant_with_warmup", "linear", "cosine"] = "cosine"
+    warmup: Share = 0.1
+    save_every: Positive = 100
+    epochs: Annotated[float, Meta(gt=0, le=1e6)] = 4
+    batch: Positive = 16  # rows a step, over all processes
+    max_tokens: Positive = 4096  # a longer row is dropped, and counted
+
+
+class Grpo(Fitting, frozen=True):
+    updates: Positive = 150
+    tasks: Positive = 16  # an update
+    group: Annotated[int, Meta(ge=2)] = 8  # rollouts a task
+    temperature: Annotated[float, Meta(gt=0, le=2)] = 1.0
+    kl: Weight = 0.01
+    clip: Rate = 0.2
+    max_prompt_tokens: Positive = 12288
+    learn: bool = True  # consolidate the bank between updates
+    consolidator: str = ""  # by default, the teacher
+
+
+class Reward(Table, frozen=True):
+    """Each term's weight. A weight of 0 switches its term off."""
+
+    success_only: bool = False  # switches off every term but the first
+    success: Weight = 10.0
+    efficiency: Weight = 1.0
+    diversity: Weight = 1.0
+    diversity_of: Literal["meta_actions", "verbs"] = "meta_actions"
+    diversity_updates: Positive = 150  # by when its weight has fallen to 0
+    repeat: Weight = 0.1
+    invalid: Weight = 0.1
+    meta_action: Weight = 0.0  # a price for each
+    kilotoken: Weight = 0.0  # a price for 1,000 tokens, read or written
+
+
+class Evaluation(Table, frozen=True):
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
+    top_p: Rate = 0.9
+    repeats: Positive = 1
+    limit: Positive | None = None
+
+
+class Settings(Table, frozen=True):
+    model: str = "Qwen/Qwen3-8B"  # a Hub name or a folder; or "scratch"
+    template: dict[str, bool | str] = field(default_factory=dict)  # options of its chat template
+    tasks: str = "alfworld"
+    harness: str = "bpe"
+    trust: bool = False
+    role: tuple[str, ...] = ()
+    seed: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+    max_turns: Positive = 70
+    max_reply_tokens: Positive = 512
+    budget_usd: Weight | None = None
+    report_to: tuple[str, ...] = ("tensorboard",)
+    scratch: Scratch = Scratch()
+    machine: Machine = Machine()
+    teacher: Teacher = Teacher()
+    sft: Sft = Sft()
+    grpo: Grpo = Grpo()
+    reward: Reward = Reward()
+    evaluation: Evaluation = Evaluation()
+
+    def options(self, **more: Any) -> Options:
+        """Those of the episodes that the model in training plays."""
+        own = {name: getattr(self, name) for name in ("seed", "max_turns", "role", "budget_usd")}
+        return Options(**own | {"concurrency": self.machine.concurrency} | more)
+
+    def flat(self, *tables: str) -> dict[str, Any]:
+        """These tables under dotted keys, less what may change when a run resumes."""
+        return {
+            f"{table}.{key}": value
+            for table in tables
+            for key, value in msgspec.structs.asdict(getattr(self, table)).items()
+            if key != "save_every"
+        }
+
+
+class Row(Settings, frozen=True):
+    """One row of a study. A setting that it does not give is the recipe's."""
+
+    title: str = ""
+    train: Literal["sft", "grpo"] | None = None
+    start: str = ""  # the row whose trained model it starts from
+    memory_of: str = ""  # the row whose bank it reads
+    frozen: str = ""  # any MODEL, evaluated in place of the recipe's
+    searched: bool = False  # the row is there only with --from-search
+
+
+class Recipe(Settings, frozen=True):
+    format: Literal[1] = 1
+    extends: str = ""
+    rows: dict[str, Row] = field(default_factory=dict)

@@ -1,0 +1,37 @@
+"""What training leaves in its folder."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from metaharness import storage
+from metaharness.calls.ledger import Ledger
+from metaharness.evaluation.folder import SPEND
+from metaharness.evaluation.stopping import StopReason
+
+METRICS = "metrics.jsonl"
+
+
+class Trained(msgspec.Struct, frozen=True, kw_only=True):
+    run_dir: str
+    model: str | None  # its folder, once training is complete
+    harness: str | None  # its folder, with the bank in memory/
+    steps: int
+    seconds: float  # without the work that a stop made it repeat
+    rows: int | None = None  # of SFT
+    too_long: int = 0  # rows left out
+    cost_usd: float | None = 0.0
+    stop_reason: StopReason = "complete"
+    stop_detail: str = ""
+
+
+def read_metrics(folder: Path) -> list[dict[str, float | None]]:
+    return list(storage.Log(folder / METRICS).read(dict[str, float | None]))
+
+
+def spent_in(folders: Iterable[Path]) -> float | None:
+    """The dollars of every ledger under these folders, or None if a call had no known price."""
+    ledgers = [Ledger(path) for folder in folders for path in folder.rglob(SPEND)]
+    priced = all(ledger.priced for ledger in ledgers)
+    return round(sum(ledger.spent.usd for ledger in ledgers), 10) if priced else None

@@ -1,0 +1,82 @@
+"""The cost-aware reward of EvoHarness-RL, term by term."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from metaharness.labels import fold
+from metaharness.traces.events import Acted, Observed
+from metaharness.traces.reader import Trace
+from metaharness_rl.recipe import Reward
+
+Terms = dict[str, float]
+
+MOST_REPEATS = 10
+
+
+def group_terms(
+    traces: Sequence[Trace], weights: Reward, update: int, meta_tools: int
+) -> list[Terms | None]:
+    """The terms of each episode of one task. One that errored has none.
+
+    The paper's agents cannot quit. Ours can, and would, to escape the penalties. So the `quit` term
+    takes from a quitter whatever it gained over the group's worst failure.
+    """
+    outcomes = [trace.outcome for trace in traces]
+    terms = [_terms(trace, weights, update, meta_tools) for trace in traces]
+    shaping = {
+        index: sum(own.values()) - own["success"]
+        for index, (outcome, own) in enumerate(zip(outcomes, terms, strict=True))
+        if own and outcome and outcome.score != 1
+    }
+    for index, gained in shaping.items():
+        outcome, own = outcomes[index], terms[index]
+        if own and outcome and (outcome.stop in ("finished", "stopped") or outcome.owner):
+            own["quit"] = min(shaping.values()) - gained
+    return terms
+
+
+def _terms(trace: Trace, weights: Reward, update: int, meta_tools: int) -> Terms | None:
+    spec, outcome = trace.start.spec, trace.outcome
+    if not (spec and outcome) or outcome.score is None:
+        return None
+    success = {"success": weights.success * outcome.score}
+    if weights.success_only:
+        return success | {"quit": 0.0}
+    actions = [action for action, _ in trace.steps()]
+    if weights.diversity_of == "meta_actions":
+        diversity = len({verb(a.text) for a in actions if a.kind == "meta"}) / max(meta_tools, 1)
+    else:
+        diversity = len({verb(a.text) for a in actions if a.text}) / max(len(actions), 1)
+    fading = (1 + math.cos(math.pi * min(update / weights.diversity_updates, 1))) / 2
+    repeats = sum(a.text == b.text != "" for a, b in pairwise(actions))
+    spare = (spec.limits.turns - outcome.turns) / spec.limits.turns
+    return success | {
+        "efficiency": weights.efficiency * outcome.score * spare,
+        "diversity": weights.diversity * fading * diversity,
+        "repeat": -weights.repeat * min(repeats, MOST_REPEATS),
+        "invalid": -weights.invalid * _invalid(trace),
+        "meta_action": -weights.meta_action * outcome.meta_actions,
+        "kilotoken": -weights.kilotoken * outcome.usage.tokens / 1000,
+        "quit": 0.0,
+    }
+
+
+def verb(action: str) -> str:
+    return action.partition(" ")[0]
+
+
+def _invalid(trace: Trace) -> int:
+    """Replies with no action, and commands that the environment did not list, if it lists any."""
+    assert trace.start.brief
+    admissible, count = trace.start.brief.observation.admissible, 0
+    for event in trace.events:
+        if isinstance(event, Observed):
+            admissible = event.observation.admissible
+        elif isinstance(event, Acted) and event.action.kind == "command":
+            text = event.action.text
+            listed = text in admissible or fold(text) in map(fold, admissible)
+            count += bool(admissible) and not listed
+        elif isinstance(event, Acted):
+            count += event.action.kind == "invalid"
+    return count

@@ -1,0 +1,184 @@
+"""`train sft` and `train grpo`: check the input, claim a folder, and start the processes."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from msgspec.structs import replace
+
+from metaharness import storage
+from metaharness.calls.gateway import Gateway
+from metaharness.calls.ledger import Ledger
+from metaharness.errors import InputError
+from metaharness.evaluation.bench import open_bench
+from metaharness.evaluation.evaluate import RESULT
+from metaharness.evaluation.folder import RUNS, SPEND, Run, claim
+from metaharness.evaluation.learning import Learner
+from metaharness.evaluation.rehearsal import rehearse
+from metaharness.evaluation.splits import in_split, split_by_hash
+from metaharness.evaluation.stopping import Ending
+from metaharness.harness.sources import Harness, Tree, load_harness, named, with_memory
+from metaharness.harness.trees import tree_hash
+from metaharness.models import load_model
+from metaharness_rl import preflight
+from metaharness_rl.data import data_files, read_examples
+from metaharness_rl.launch import launch
+from metaharness_rl.recipe import Settings
+from metaharness_rl.results import Trained, read_metrics, spent_in
+
+log = logging.getLogger("metaharness")
+
+SCRATCH = "scratch"
+
+
+def run_sft(data: Path, settings: Settings, out: Path | None = None) -> Trained:
+    settings = preflight.ready(located(settings), "sft")
+    files = [path for path in data_files(data) if path]
+    counts = [sum(1 for _ in read_examples(path)) for path in files]
+    if not counts[0]:
+        raise InputError(f"{files[0]} has no row.")
+    harness = {}
+    if (data / "harness").is_dir():
+        harness = with_memory(*(tree.files for tree in load_harness(str(data / "harness"))))
+    tables = ("sft", SCRATCH) if settings.model == SCRATCH else ("sft",)
+    contents = [hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in files]
+    fixed = _fixed(settings, *tables) | {"data": contents, "harness": tree_hash(harness)}
+
+    def train(folder: Path) -> Any:
+        own = settings
+        if settings.model == SCRATCH:
+            own = replace(settings, model=str(scratch_model([data], settings, folder / SCRATCH)))
+        arguments = own, data, harness, folder
+        return launch(
+            "metaharness_rl.training.sft:train", *arguments, processes=own.machine.processes
+        )
+
+    return _run("sft", fixed, out, train)
+
+
+def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = None) -> Trained:
+    if settings.model == SCRATCH:
+        raise InputError("GRPO cannot start from random weights. Give --model the result of SFT.")
+    settings = preflight.ready(located(settings), "grpo")
+    harness, start = load_harness(settings.harness, memory)
+    settings = with_consolidator(settings, harness)
+    start, setting = asyncio.run(check_episodes(settings, harness, start))
+    fixed = _fixed(settings, "grpo", "reward") | setting
+    fixed |= {"harness": harness.hash, "memory": start.hash}
+    fixed |= {"max_turns": settings.max_turns, "max_reply_tokens": settings.max_reply_tokens}
+
+    def train(folder: Path) -> Any:
+        arguments, processes = (settings, harness, start, folder), settings.machine.processes
+        return launch("metaharness_rl.training.grpo:train", *arguments, processes=processes)
+
+    return _run("grpo", fixed, out, train)
+
+
+def scratch_model(data: Sequence[Path], settings: Settings, folder: Path) -> Path:
+    """A model with random weights, whose tokenizer has the words of these train files."""
+    if not folder.exists():
+        from metaharness_rl.scratch import build
+
+        examples = (each for path in data for each in read_examples(data_files(path)[0]))
+        texts = (turn["content"] for each in examples for turn in (*each.prompt, *each.completion))
+        build(texts, settings.scratch, partial := folder.with_suffix(".partial"), settings.seed)
+        partial.rename(folder)
+    return folder.resolve()
+
+
+def with_consolidator(settings: Settings, harness: Harness) -> Settings:
+    """Bind the role. It is never the policy, whose weights change while it would be asked."""
+    grpo = settings.grpo
+    if not (grpo.learn and harness.blueprint.learns):
+        return replace(settings, grpo=replace(grpo, learn=False, consolidator=""))
+    if not (name := grpo.consolidator or settings.teacher.model):
+        raise InputError(
+            "The harness learns between updates, and that needs a model. Give --consolidator "
+            "MODEL, or freeze its memory with --set grpo.learn=false."
+        )
+    return replace(settings, role=(*settings.role, f"consolidator={name}"))
+
+
+async def check_episodes(
+    settings: Settings, harness: Harness, memory: Tree
+) -> tuple[Tree, dict[str, Any]]:
+    """Rehearse, and store labelled examples as `eval` does. Gives that memory and the setting."""
+    policy, options = "local/in-training", settings.options()  # never loaded
+    async with open_bench(settings.tasks, policy, options, trusted=settings.trust) as bench:
+        train = in_split(split_by_hash(bench.task_set.tasks), "train")
+        if len(train) < settings.grpo.tasks:
+            raise InputError(
+                f"grpo.tasks is {settings.grpo.tasks}, and there are {len(train)} train tasks."
+            )
+        with named(settings.harness):
+            await rehearse(bench, harness, memory, train, "evaluation")
+        with TemporaryDirectory() as name:
+            folder = Path(name)
+            run = Run("", folder, bench, Gateway(bench.models, Ledger(folder / SPEND), 0))
+            learner = Learner(run, harness, memory, folder)
+            await learner.store_examples(train)
+        tasks = [bench.task_set.name, bench.task_set.fingerprint]
+        return learner.memory, {"tasks": tasks, "role": bench.identities}
+
+
+def located(settings: Settings) -> Settings:
+    """A model may be named as `eval` names it, or by the folder of the run that trained it."""
+    name = settings.model.removeprefix("local/").removeprefix("vllm/")
+    folder = Path(name).expanduser()
+    folder = folder / "model" if (folder / "model/config.json").is_file() else folder
+    if name != SCRATCH and folder.exists():
+        name = str(folder.resolve())
+    return replace(settings, model=name)
+
+
+def _fixed(settings: Settings, *tables: str) -> dict[str, Any]:
+    model = {} if settings.model == SCRATCH else load_model(f"local/{settings.model}").identity
+    return settings.flat(*tables) | {
+        "model": model.get("weights", settings.model),
+        "seed": settings.seed,
+        "machine.processes": settings.machine.processes,
+        "template.options": settings.template,
+    }
+
+
+def _run(
+    kind: str, fixed: dict[str, Any], out: Path | None, train: Callable[[Path], Any]
+) -> Trained:
+    folder, ending, counts = (
+        Path(out or RUNS / f"{kind}-{storage.digest(fixed)[:8]}"),
+        Ending(),
+        None,
+    )
+    with claim(folder, f"train {kind}", fixed):
+        if (folder / RESULT).exists():
+            earlier: Trained = storage.load(folder / RESULT, Trained)
+            if earlier.model and (folder / "model").is_dir():
+                return replace(earlier, **_places(folder))
+        log.info(f"Training in {folder}.")
+        with ending.caught():
+            counts = train(folder)
+        metrics = read_metrics(folder)
+        result = Trained(
+            run_dir=str(folder),
+            model=None,
+            harness=None,
+            steps=int(metrics[-1]["step"] or 0) if metrics else 0,
+            seconds=(metrics[-1]["seconds"] or 0) if metrics else 0,
+            cost_usd=spent_in([folder]),
+            stop_reason=ending.reason,
+            stop_detail=ending.detail,
+            **counts or {"too_long": int(sum(m.get("rows/too_long") or 0 for m in metrics))},
+        )
+        if ending.reason == "complete":
+            result = replace(result, **_places(folder))
+        storage.save(folder / RESULT, result)
+        return result
+
+
+def _places(folder: Path) -> dict[str, str | None]:
+    harness = str(folder / "harness") if (folder / "harness").is_dir() else None
+    return {"run_dir": str(folder), "model": str(folder / "model"), "harness": harness}

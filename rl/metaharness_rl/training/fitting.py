@@ -1,0 +1,100 @@
+"""Runs a trainer from its last whole checkpoint, and saves an ordinary model folder."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState
+
+from metaharness import storage
+from metaharness.harness.trees import write_folder
+from metaharness.types import Files
+from metaharness_rl.recipe import Settings
+from metaharness_rl.results import METRICS
+
+log = logging.getLogger("metaharness")
+
+WHOLE = "whole.json"  # written last, so a checkpoint without it was cut short
+SHOWN = "loss", "eval_loss", "success", "reward", "turns", "meta_actions", "lessons", "kl"
+
+
+def last_checkpoint(out: Path) -> Path | None:
+    markers = out.glob(f"checkpoints/checkpoint-*/{WHOLE}")
+    steps = {storage.load(marker, dict[str, int])["step"]: marker.parent for marker in markers}
+    return steps[max(steps)] if steps else None
+
+
+def fit(trainer: Trainer, settings: Settings, out: Path, harness: Callable[[], Files]) -> None:
+    """`harness` gives the files that belong beside the weights as they stand."""
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(_Keeper(trainer, out, harness))
+    if checkpoint := last_checkpoint(out):
+        log.info(f"Resuming from {checkpoint}.")
+    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    files = harness()
+    _export(trainer, settings, out / "model")
+    if files and trainer.is_world_process_zero():
+        write_folder(out / "harness", files)
+
+
+class _Keeper(TrainerCallback):
+    """Keeps metrics.jsonl, and completes each checkpoint before the one before it goes."""
+
+    def __init__(self, trainer: Trainer, out: Path, harness: Callable[[], Files]) -> None:
+        self._trainer, self._out, self._harness = trainer, out, harness
+        self._metrics = storage.Log(out / METRICS)
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        earlier = [entry.get("seconds", 0) for entry in state.log_history]
+        self._start = time.monotonic() - max(earlier, default=0)
+        if state.is_world_process_zero:
+            self._metrics.path.unlink(missing_ok=True)
+            for entry in state.log_history:
+                self._metrics.append(entry)
+
+    def on_log(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        entry = state.log_history[-1]
+        entry["seconds"] = round(time.monotonic() - self._start, 1)
+        if state.is_world_process_zero:
+            self._metrics.append(entry)
+            if shown := ", ".join(f"{name} {entry[name]:.3g}" for name in SHOWN if name in entry):
+                log.info(
+                    f"{state.global_step}/{state.max_steps}, {entry['seconds']:.0f} s: {shown}"
+                )
+
+    def on_save(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        folder, files = Path(args.output_dir, f"checkpoint-{state.global_step}"), self._harness()
+        self._trainer.accelerator.wait_for_everyone()
+        if state.is_world_process_zero:
+            if files:
+                write_folder(folder / "harness", files)
+            storage.save(folder / WHOLE, {"step": state.global_step})
+            for other in set(folder.parent.glob("checkpoint-*")) - {folder}:
+                shutil.rmtree(other)
+
+
+def _export(trainer: Trainer, settings: Settings, folder: Path) -> None:
+    """LoRA is merged in, and the model samples as the recipe evaluates."""
+    model = trainer.accelerator.unwrap_model(trainer.model)
+    sharded = trainer.accelerator.get_state_dict(trainer.model) if trainer.is_fsdp_enabled else None
+    if not trainer.is_world_process_zero():
+        return
+    model = model.merge_and_unload() if hasattr(model, "peft_config") else model
+    wanted, generation = settings.evaluation, model.generation_config
+    generation.do_sample, generation.top_k = wanted.temperature > 0, None
+    generation.temperature = wanted.temperature or None
+    generation.top_p = wanted.top_p if wanted.temperature else None
+    weights = sharded or model.state_dict()
+    if settings.machine.device == "cuda":
+        weights = {name: tensor.to("cpu", torch.bfloat16) for name, tensor in weights.items()}
+    model.config.use_cache = True
+    shutil.rmtree(folder, ignore_errors=True)
+    model.save_pretrained(folder, state_dict=dict(weights))
+    model.config.dtype = next(iter(weights.values())).dtype
+    model.config.save_pretrained(folder)
+    assert trainer.processing_class
+    trainer.processing_class.save_pretrained(folder)

@@ -1,0 +1,93 @@
+"""GRPO: joins the trainer, a sampler and the rollout source."""
+
+import dataclasses
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from anyio.from_thread import start_blocking_portal
+from trl.trainer.grpo_config import GRPOConfig
+
+from metaharness.calls.gateway import Gateway
+from metaharness.calls.ledger import Amount, Ledger
+from metaharness.evaluation.bench import Bench, open_bench
+from metaharness.evaluation.folder import SPEND, Run
+from metaharness.harness.sources import Harness, Tree, load_harness, with_memory
+from metaharness.models.local.checkpoint import Checkpoint
+from metaharness_rl.recipe import Settings
+from metaharness_rl.training import setup
+from metaharness_rl.training.fitting import fit, last_checkpoint
+from metaharness_rl.training.policy import Policy, Syncing, in_place
+from metaharness_rl.training.rollouts import Rollouts
+from metaharness_rl.training.rows import Group
+from metaharness_rl.training.trainer import CONFIG, EpisodeTrainer, Source
+
+
+def train(settings: Settings, harness: Harness, memory: Tree, out: Path) -> None:
+    setup.join_processes(settings)
+    if resumed := last_checkpoint(out):
+        _, memory = load_harness(str(resumed / "harness"))
+
+    def source(update: int) -> tuple[list[Group], dict[str, float]]:
+        with syncing() as new_sampler:
+            return rollouts.play(update, Policy(checkpoint, new_sampler, settings, update))
+
+    checkpoint = setup.open_checkpoint(settings)
+    model = setup.open_model(settings, settings.grpo)
+    trainer = new_trainer(settings, model, checkpoint.tokenizer, source, out)
+    checkpoint, syncing = _sampling(settings, trainer, checkpoint)
+    opening = open_bench(
+        settings.tasks, f"local/{settings.model}", settings.options(), trusted=settings.trust
+    )
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as bench:
+        run = _run(bench, out, trainer.args.process_index, settings)
+        rollouts = Rollouts(portal, run, harness, memory, settings)
+        try:
+            fit(trainer, settings, out, lambda: with_memory(harness.files, rollouts.memory().files))
+        finally:
+            rollouts.wait()
+
+
+def new_trainer(
+    settings: Settings, model: Any, tokenizer: Any, source: Source, out: Path
+) -> EpisodeTrainer:
+    grpo = settings.grpo
+    config = GRPOConfig(
+        **setup.config_parts(settings, grpo, out) | CONFIG,
+        max_steps=grpo.updates,
+        beta=grpo.kl,
+        epsilon=grpo.clip,
+        temperature=grpo.temperature,
+        logging_steps=1,
+    )
+    return EpisodeTrainer(
+        source,
+        grpo.max_prompt_tokens,
+        settings.machine.micro_batch_tokens,
+        **setup.trainer_parts(model, grpo),
+        args=config,
+        processing_class=tokenizer,
+    )
+
+
+def _sampling(
+    settings: Settings, trainer: EpisodeTrainer, checkpoint: Checkpoint
+) -> tuple[Checkpoint, Syncing]:
+    if settings.machine.sampler == "transformers":
+        return checkpoint, partial(in_place, trainer.model, checkpoint)
+    from metaharness_rl.training.vllm_sync import through_vllm
+
+    context = settings.grpo.max_prompt_tokens + settings.max_reply_tokens
+    checkpoint = dataclasses.replace(
+        checkpoint, context=min(context, checkpoint.context or context)
+    )
+    return checkpoint, through_vllm(settings, trainer, checkpoint)
+
+
+def _run(bench: Bench, out: Path, rank: int, settings: Settings) -> Run:
+    """Each process has a ledger. They share the budget if a harness can spend in all of them."""
+    spenders = settings.machine.processes if len(bench.players) > 1 else 1
+    usd = math.inf if settings.budget_usd is None else settings.budget_usd / spenders
+    ledger = Ledger(out / "processes" / str(rank) / SPEND, Amount(usd, math.inf, math.inf))
+    return Run("", out, bench, Gateway(bench.models, ledger, bench.options.retries))

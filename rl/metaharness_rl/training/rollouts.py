@@ -1,0 +1,146 @@
+"""The rollout source: plays an update's episodes, rewards them, and lets the bank learn.
+
+An update's folder is a small run of its own. So an update that is taken again after a stop reuses
+its episodes, and the consolidation that was paid for.
+"""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from statistics import fmean
+
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object
+from anyio.from_thread import BlockingPortal
+
+from metaharness import storage
+from metaharness.agent.memory import bank_in
+from metaharness.calls.gateway import Gateway
+from metaharness.evaluation.folder import Run
+from metaharness.evaluation.learning import Learner
+from metaharness.evaluation.measurement import trace_path
+from metaharness.evaluation.playing import play
+from metaharness.evaluation.progress import progress_bar
+from metaharness.evaluation.splits import in_split, sample, split_by_hash
+from metaharness.harness.sources import Harness, Tree
+from metaharness.traces.reader import Trace, as_played, read_trace
+from metaharness.types import Model, Played, Task
+from metaharness_rl.recipe import Settings
+from metaharness_rl.reward import Terms, group_terms, verb
+from metaharness_rl.training.rows import Group, Rollout
+
+
+class Rollouts:
+    """Every process plays a share of the tasks. The first one alone keeps the bank."""
+
+    def __init__(
+        self, portal: BlockingPortal, run: Run, harness: Harness, memory: Tree, settings: Settings
+    ) -> None:
+        self._portal, self._run, self._harness, self._settings = portal, run, harness, settings
+        self._process, self._memory = PartialState(), memory
+        self._learning: Future[Tree] | None = None
+        self._learns = settings.grpo.learn and harness.blueprint.learns
+        self._train = in_split(split_by_hash(run.bench.task_set.tasks), "train")
+        tools = harness.blueprint.tools.values()
+        self._meta = [t.name for t in tools if t.table.command is None and t.handler != "finish"]
+
+    def memory(self) -> Tree:
+        """The snapshot that has learned from every update so far. All processes ask at once."""
+        if self._learning:
+            self._memory, self._learning = self._learning.result(), None
+        self._memory = broadcast_object_list([self._memory])[0]
+        return self._memory
+
+    def wait(self) -> None:
+        """Let a consolidation end, so that a stop throws no paid reply away."""
+        wait([self._learning] if self._learning else [])
+
+    def play(self, update: int, policy: Model) -> tuple[list[Group], dict[str, float]]:
+        """Consolidation goes on after this returns, while the gradient is taken."""
+        run, tasks, memory = self._run_of(update, policy), self._tasks(update), self.memory()
+        own = list(enumerate(tasks))[self._process.process_index :: self._process.num_processes]
+        self._portal.call(self._play, run, memory, tasks, [task for _, task in own], policy)
+        groups: list[Group] = []
+        reports = []
+        for index, task in own:
+            paths = (trace_path(run.folder, task, n) for n in range(self._settings.grpo.group))
+            traces = list(map(read_trace, paths))
+            terms = group_terms(traces, self._settings.reward, update, len(self._meta))
+            pairs = list(zip(traces, terms, strict=True))
+            groups.append([Rollout(t, "policy", sum(r.values()) if r else None) for t, r in pairs])
+            reports.append((index, _telling(groups[-1]), [self._figures(*p) for p in pairs]))
+        reports = sorted(gather_object(reports))
+        telling = [episode for _, episodes, _ in reports for episode in episodes]
+        if self._learns and telling and self._process.is_main_process:
+            self._learning = self._portal.start_task_soon(self._learn, run, memory, telling)
+        lessons = len(bank_in(memory.files, self._harness.blueprint.settings.bpe).lessons)
+        return groups, _means([f for _, _, each in reports for f in each]) | {"lessons": lessons}
+
+    def _run_of(self, update: int, policy: Model) -> Run:
+        bench, seed = self._run.bench, int(storage.digest(self._settings.seed, update)[:7], 16)
+        bench = dataclasses.replace(
+            bench,
+            options=dataclasses.replace(bench.options, seed=seed),
+            models={**bench.models, "policy": policy},
+        )
+        gateway = Gateway(bench.models, self._run.ledger, bench.options.retries)
+        return Run(self._run.id, self._run.folder / "updates" / str(update + 1), bench, gateway)
+
+    def _tasks(self, update: int) -> list[Task]:
+        size = self._settings.grpo.tasks
+        epoch, place = divmod(update, len(self._train) // size)
+        return sample(self._train, None, self._settings.seed + epoch)[place * size :][:size]
+
+    async def _play(
+        self, run: Run, memory: Tree, every: Sequence[Task], own: Sequence[Task], policy: Model
+    ) -> None:
+        learner, size = Learner(run, self._harness, memory, run.folder), self._settings.grpo.group
+        await learner.withhold(every)
+        try:
+            with progress_bar("", 0, run.ledger) as bar:
+                await play(
+                    run, self._harness, learner.memory, own, run.folder, bar, size, self._learns
+                )
+        finally:
+            await policy.close()
+
+    async def _learn(self, run: Run, memory: Tree, episodes: list[Played]) -> Tree:
+        learner = Learner(run, self._harness, memory, run.folder)
+        await learner.learn(episodes, may_call=True)
+        learner.warn()
+        return learner.memory
+
+    def _figures(self, trace: Trace, terms: Terms | None) -> dict[str, float]:
+        if not (terms and (outcome := trace.outcome)):
+            return {"errored": 1}
+        used = Counter(verb(action.text) for action, _ in trace.steps() if action.kind == "meta")
+        return {
+            "errored": 0,
+            "success": outcome.score or 0,
+            "turns": outcome.turns,
+            "tokens": outcome.usage.tokens,
+            "meta_actions": outcome.meta_actions,
+            "reward": sum(terms.values()),
+            **{f"meta_actions/{name}": used[name] for name in self._meta},
+            **{f"reward/{name}": value for name, value in terms.items()},
+        }
+
+
+def _telling(group: Group) -> list[Played]:
+    """What the consolidator reads of a group: the best episode, and a worse one if any."""
+    ranked = sorted(
+        (each for each in group if each.reward is not None), key=lambda e: e.reward or 0
+    )
+    if not ranked:
+        return []
+    worst, best = as_played(ranked[0].trace), as_played(ranked[-1].trace)
+    return [best] if worst.score == best.score else [best, worst]
+
+
+def _means(episodes: Sequence[dict[str, float]]) -> dict[str, float]:
+    values = defaultdict(list)
+    for figures in episodes:
+        for name, value in figures.items():
+            values[name].append(value)
+    return {name: fmean(own) for name, own in values.items()}

@@ -1,0 +1,97 @@
+"""SFT on TRL. The prompts are encoded by the function that inference uses."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from transformers import PreTrainedTokenizerBase
+from trl.trainer.sft_config import SFTConfig
+from trl.trainer.sft_trainer import SFTTrainer
+
+from metaharness.errors import InputError, ModelError
+from metaharness.models.local.conversation import encode_chat
+from metaharness.types import Files
+from metaharness_rl.data import Example, data_files, read_examples
+from metaharness_rl.recipe import Settings
+from metaharness_rl.training import setup
+from metaharness_rl.training.fitting import fit
+
+log = logging.getLogger("metaharness")
+
+IGNORED = -100
+LOGS = 25  # in a run
+
+
+def train(settings: Settings, data: Path, harness: Files, out: Path) -> dict[str, int]:
+    setup.join_processes(settings)
+    checkpoint = setup.open_checkpoint(settings)
+    limit = min(settings.sft.max_tokens, checkpoint.context or settings.sft.max_tokens)
+    (rows, too_long), held = _dataset(data_files(data)[0], checkpoint.tokenizer, limit), None
+    if not len(rows):
+        raise InputError(f"All {too_long:,} rows of {data} are over sft.max_tokens, {limit:,}.")
+    if too_long:
+        log.warning(f"Rows over {limit:,} tokens, which are left out: {too_long:,}.")
+    if validation := data_files(data)[1]:
+        held, _ = _dataset(validation, checkpoint.tokenizer, limit)
+    model = setup.open_model(settings, settings.sft)
+    trainer = new_trainer(settings, model, checkpoint.tokenizer, rows, held or None, out)
+    fit(trainer, settings, out, lambda: harness)
+    return {"rows": len(rows), "too_long": too_long}
+
+
+def new_trainer(
+    settings: Settings, model: Any, tokenizer: Any, rows: Dataset, held: Dataset | None, out: Path
+) -> SFTTrainer:
+    """A step's rows are cut into equal micro-batches, as large as the longest row allows."""
+    share = settings.sft.batch // settings.machine.processes
+    room = settings.machine.micro_batch_tokens // max(rows["length"])
+    size = max(n for n in range(1, share + 1) if share % n == 0 and (n <= room or n == 1))
+    config = SFTConfig(
+        **setup.config_parts(settings, settings.sft, out),
+        num_train_epochs=settings.sft.epochs,
+        per_device_train_batch_size=size,
+        per_device_eval_batch_size=size,
+        gradient_accumulation_steps=share // size,
+        train_sampling_strategy="group_by_length",
+        eval_strategy="epoch" if held else "no",
+        logging_steps=1 / LOGS,
+        max_length=None,
+        dataset_kwargs={"skip_prepare_dataset": True},
+    )
+    parts = setup.trainer_parts(model, settings.sft)
+    return SFTTrainer(
+        **parts, args=config, train_dataset=rows, eval_dataset=held, processing_class=tokenizer
+    )
+
+
+def as_dataset(pairs: list[tuple[list[int], list[int]]]) -> Dataset:
+    """Prompts and replies, with the loss on the replies alone."""
+    return Dataset.from_dict(
+        {
+            "input_ids": [prompt + reply for prompt, reply in pairs],
+            "labels": [[IGNORED] * len(prompt) + reply for prompt, reply in pairs],
+            "length": [len(prompt) + len(reply) for prompt, reply in pairs],
+        }
+    )
+
+
+def encode(example: Example, tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], list[int]]:
+    """The reply is encoded as it was written. Qwen3's template would move or drop its thoughts."""
+    (reply,) = example.completion
+    calls = (json.dumps(c["function"], ensure_ascii=False) for c in reply.get("tool_calls", ()))
+    parts = [reply["content"], *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
+    ids = tokenizer.encode("\n".join(filter(None, parts)), add_special_tokens=False, verbose=False)
+    prompt = encode_chat(tokenizer, example.prompt, example.tools, {})
+    return prompt, [*ids, tokenizer.eos_token_id]
+
+
+def _dataset(path: Path, tokenizer: PreTrainedTokenizerBase, limit: int) -> tuple[Dataset, int]:
+    """The rows that fit, and the number that do not. A cut row would lose its reply."""
+    try:
+        pairs = [encode(example, tokenizer) for example in read_examples(path)]
+    except ModelError as error:
+        raise InputError(f"{path}: {error}") from None
+    kept = [(prompt, reply) for prompt, reply in pairs if len(prompt) + len(reply) <= limit]
+    return as_dataset(kept), len(pairs) - len(kept)

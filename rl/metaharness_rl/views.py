@@ -1,0 +1,56 @@
+"""What the `train` commands print."""
+
+import shlex
+
+from metaharness.cli import views
+from metaharness.cli.output import print_json, print_table, say
+from metaharness.evaluation.rehearsal import Estimate
+from metaharness.report.figures import dollars
+from metaharness_rl.collect import Collected
+from metaharness_rl.comparison import StudyResult
+from metaharness_rl.report import report_folder, tables
+from metaharness_rl.results import Trained
+
+
+def show(result: Estimate | Collected | Trained | StudyResult, json: bool) -> None:
+    if json:
+        return print_json(result)
+    match result:
+        case Estimate():
+            return views.estimate(result)
+        case Collected():
+            _collected(result)
+        case Trained():
+            _trained(result)
+        case StudyResult():
+            _study(result)
+    say(f"Spent on models: {dollars(result.cost_usd)}")
+    return views.ending(result.stop_reason, result.stop_detail, result.run_dir)
+
+
+def _collected(result: Collected) -> None:
+    say(
+        f"Kept {result.wins:,} of {result.episodes:,} episodes: {result.train_rows:,} train rows "
+        f"and {result.validation_rows:,} validation rows.",
+        "bold",
+    )
+    for reason, count in result.left_out.items():
+        say(f"Left out, {reason}: {count:,}")
+    say(f"Next: metaharness train sft {shlex.quote(result.run_dir)} --recipe RECIPE")
+
+
+def _trained(result: Trained) -> None:
+    say(f"Trained for {result.steps:,} steps, in {result.seconds / 60:.1f} minutes.", "bold")
+    if result.too_long:
+        say(f"Rows left out for their length: {result.too_long:,}")
+    if result.model:
+        harness, model = shlex.quote(result.harness or "HARNESS"), shlex.quote(result.model)
+        say(f"Next: metaharness eval {harness} --model local/{model} --tasks TASKS")
+
+
+def _study(result: StudyResult) -> None:
+    for title, (header, *body) in list(tables(result).items())[:2]:
+        say(title, "bold")
+        print_table(header, body)
+        say()
+    say(f"With the task types and the plots: {report_folder(result) / 'report.md'}")
