@@ -32,13 +32,14 @@ class Engine:
 
     def add(self, call: Call) -> None:
         if call.reply.cancelled():
-            return None
+            return
         try:
             generation = self._generation(call.request, call.seed)
+            self._sampler.add(generation)
         except ModelError as error:
-            return call.settle(error)
-        self._calls[generation] = call
-        return self._sampler.add(generation)
+            call.settle(error)
+        else:
+            self._calls[generation] = call
 
     def step(self) -> None:
         self._sampler.step()

@@ -131,11 +131,7 @@ class Decoder:
 
     def _extend(self, rows: list[Generation], logits: torch.Tensor) -> None:
         for row, token in zip(rows, sample(logits, rows), strict=True):
-            row.tokens.append(token)
-            if token in self._end_tokens or row.stopped(row.tokens):
-                row.finish = "stop"
-            elif len(row.tokens) >= row.max_tokens:
-                row.finish = "length"
+            row.append(token, self._end_tokens)
 
 
 def generate(

@@ -1,6 +1,6 @@
 """What an engine asks of whatever holds the weights: token ids in, token ids out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Literal, Protocol
@@ -23,13 +23,21 @@ class Generation:
     def __post_init__(self) -> None:
         self.random = Random(self.seed)
 
+    def append(self, token: int, end_tokens: Collection[int]) -> None:
+        self.tokens.append(token)
+        if token in end_tokens or self.stopped(self.tokens):
+            self.finish = "stop"
+        elif len(self.tokens) >= self.max_tokens:
+            self.finish = "length"
+
 
 class Sampler(Protocol):
     """A batch that generations join and leave. One whose `finish` is set from outside leaves."""
 
     def has_room(self) -> bool: ...
 
-    def add(self, generation: Generation) -> None: ...
+    def add(self, generation: Generation) -> None:
+        """A `ModelError` turns down this generation alone."""
 
     def step(self) -> None:
         """Advance the generations, and set `finish` on those that have ended."""
