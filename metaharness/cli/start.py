@@ -60,12 +60,17 @@ def init(
 
 
 @app.command()
-def doctor(json: Json = False) -> None:
+def doctor(
+    recipe: Annotated[
+        str | None, typer.Option(help="Also check a training recipe, and estimate its memory.")
+    ] = None,
+    json: Json = False,
+) -> None:
     """Check what this machine can run."""
     from metaharness import api
     from metaharness.cli import output
 
-    checks = api.doctor()
+    checks = api.doctor(recipe)
     rows = ((check.name, "yes" if check.ok else "no", check.detail) for check in checks)
     output.print_json({"checks": checks}) if json else output.print_table(["", "ready", ""], rows)
 

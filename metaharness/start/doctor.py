@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, entry_points, version
 
 from metaharness import config
 from metaharness.environments import load_tasks
@@ -19,6 +19,8 @@ EXTRAS = {
     "litellm": "litellm",
     "docker": "docker",
     "reference": "alfworld",
+    "train": "trl",
+    "gpu": "vllm",
 }
 
 
@@ -28,7 +30,9 @@ class Check(Record, frozen=True):
     detail: str
 
 
-def doctor() -> list[Check]:
+def doctor(recipe: str | None = None) -> list[Check]:
+    """With a training recipe, also whether its stages can run, and the memory that they take."""
+    training = [] if recipe is None else _recipe(recipe)
     checks: dict[str, Callable[[], str]] = {
         "git": _git,
         config.FILE: _settings,
@@ -37,14 +41,21 @@ def doctor() -> list[Check]:
         **{f"extra: {extra}": partial(_extra, extra) for extra in EXTRAS},
         "ALFWorld games": lambda: f"{len(load_tasks('alfworld').tasks):,} found",
     }
-    return [_run(name, check) for name, check in checks.items()]
+    return [run_check(name, check) for name, check in checks.items()] + training
 
 
-def _run(name: str, check: Callable[[], str]) -> Check:
+def run_check(name: str, check: Callable[[], str]) -> Check:
     try:
         return Check(name, True, check())
     except (InputError, MachineError) as error:
         return Check(name, False, str(error))
+
+
+def _recipe(name: str) -> list[Check]:
+    """Training depends on this package, so it comes in through an entry point."""
+    if not (plugins := entry_points(group="metaharness.recipe_checks")):
+        raise InputError("The installation is out of date. In a clone: pip install '.[train]'")
+    return [check for plugin in plugins for check in plugin.load()(name)]
 
 
 def _git() -> str:

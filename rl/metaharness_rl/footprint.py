@@ -1,0 +1,190 @@
+"""The memory that a stage takes on each GPU, from the model's config alone.
+
+It follows `training/`: bf16 autocast, every layer recomputed, fp32 for what is trained. The layer's
+formula is for a dense decoder with a gated MLP, such as Qwen3 or Llama.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from metaharness_rl.recipe import Fitting, Settings
+
+Parts = dict[str, int]  # bytes
+
+HALF, FULL = 2, 4  # bytes a number
+RUNTIME = "CUDA and slack"
+RUNTIME_BYTES = 3 * 10**9  # an allowance for the context, NCCL and the allocator's fragments
+HEAD_TILE = 4096, 32768  # the tokens and words that TRL's fused head scores at once
+# The transformers sampler: its batch, the copies of the cache that it holds as it regroups, the
+# prefixes that it keeps, and the longest prompt that `bpe` was seen to make on ALFWorld.
+SAMPLED_ROWS, CACHE_COPIES, PREFIX_BYTES, SAMPLED_PROMPT = 64, 4, 2**30, 2700
+
+
+@dataclass(frozen=True)
+class Shape:
+    parameters: int
+    outer: int  # of those, in the embeddings and the output layer
+    adapted: int  # LoRA's parameters for each unit of its rank
+    layers: int
+    hidden: int
+    intermediate: int
+    queries: int  # the width of all the query heads
+    keys: int
+    vocabulary: int
+
+
+@cache
+def shape_of(model: str) -> Shape:
+    """Raises Refused if the config cannot be had."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    from metaharness.models.local.checkpoint import loading
+
+    with loading(model), torch.device("meta"):
+        config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+        empty = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        text, head = config.get_text_config(), empty.get_output_embeddings()
+        hidden, heads = text.hidden_size, text.num_attention_heads
+        width = getattr(text, "head_dim", None) or hidden // heads
+        linear = (m for m in empty.modules() if isinstance(m, torch.nn.Linear) and m is not head)
+        return Shape(
+            parameters=empty.num_parameters(),
+            outer=sum(each.numel() for each in {head.weight, empty.get_input_embeddings().weight}),
+            adapted=sum(each.in_features + each.out_features for each in linear),
+            layers=text.num_hidden_layers,
+            hidden=hidden,
+            intermediate=getattr(text, "intermediate_size", None) or 4 * hidden,
+            queries=heads * width,
+            keys=(getattr(text, "num_key_value_heads", None) or heads) * width,
+            vocabulary=text.vocab_size,
+        )
+
+
+def sharded(settings: Settings, fitting: Fitting) -> bool:
+    machine = settings.machine
+    return machine.device == "cuda" and machine.processes > 1 and not fitting.lora_rank
+
+
+def estimate(
+    settings: Settings, stage: Literal["sft", "grpo"], card: int, replies: int | None = None
+) -> dict[str, Parts]:
+    """What one GPU of `card` bytes holds at each of the stage's peaks.
+
+    `replies` is the number of reply tokens in a micro-batch: by default, up to half of it.
+    """
+    shape, machine = shape_of(settings.model), settings.machine
+    fitting = settings.sft if stage == "sft" else settings.grpo
+    split, rank = sharded(settings, fitting), fitting.lora_rank
+    shards = machine.processes if split else 1
+    trained = shape.adapted * rank or shape.parameters
+    kept = {
+        "weights": FULL * trained // shards + (HALF * shape.parameters if rank else 0),
+        "optimizer": 2 * FULL * trained // shards,  # AdamW's; muon keeps less
+        RUNTIME: RUNTIME_BYTES,
+    }
+    if reference := stage == "grpo" and settings.grpo.kl and not rank:  # LoRA is just switched off
+        kept["reference"] = FULL * shape.parameters // shards
+    buckets = machine.processes > 1 and not split  # DDP keeps a second copy to average
+    stepping = kept | {"gradients": (1 + buckets) * FULL * trained // shards}
+
+    tokens = _micro_batch(settings, stage)
+    replies = replies or max(tokens // 2, settings.max_reply_tokens)
+    saved, layer = activations(shape, tokens, rank, HALF if rank or split else FULL)
+    passing = stepping | {"bf16 copies": _copies(shape, trained, split), "activations": saved}
+    peaks = {
+        "output layer": passing | {"logits": _logits(shape, stage, replies)},
+        "backward pass": passing | {"activations": saved + layer},
+    }
+    if reference and split:  # TRL shards it as one unit, so it is gathered whole, through a buffer
+        whole = {"gathered reference": 2 * HALF * shape.parameters}
+        peaks["reference pass"] = stepping | whole | {"logits": _logits(shape, stage, replies)}
+    if stage == "grpo" and machine.sampler == "vllm":  # asleep during the other peaks
+        peaks["rollouts"] = kept | {"vLLM": int(machine.vllm_memory * card)}
+    elif stage == "grpo" and machine.sampler == "transformers":
+        peaks["rollouts"] = kept | {"sampler's cache": _sampler_cache(settings, shape)}
+    return peaks
+
+
+def activations(shape: Shape, tokens: int, rank: int, stream: int) -> tuple[int, int]:
+    """The bytes of every layer's input, and of one layer that is recomputed and differentiated.
+
+    `stream` is the bytes a number between layers.
+    """
+    norms = (FULL if rank else FULL + stream) * (2 * shape.hidden + shape.queries + shape.keys)
+    inputs = HALF * (5 * shape.hidden + shape.queries + shape.intermediate + 7 * rank)
+    attention = HALF * 2 * (shape.queries + shape.keys)
+    mlp = HALF * 3 * shape.intermediate
+    gradients = (HALF + FULL if rank else 2 * HALF) * shape.intermediate  # PEFT casts to fp32
+    saved = stream * (shape.layers + 1) * shape.hidden
+    return tokens * saved, tokens * (norms + inputs + attention + mlp + gradients)
+
+
+def excess(settings: Settings, stage: Literal["sft", "grpo"], card: int) -> str:
+    """Why the stage may not fit the card, and what to change. Empty if it fits."""
+    peaks, shape = estimate(settings, stage, card), shape_of(settings.model)
+    fitting = settings.sft if stage == "sft" else settings.grpo
+    for name, parts in peaks.items():
+        if total(parts) > card:
+            sampler = "vllm_memory" if "vLLM" in parts else "concurrency"
+            knob = sampler if name == "rollouts" else "micro_batch_tokens"
+            lora = "" if fitting.lora_rank else f"set {stage}.lora_rank, "
+            return (
+                f"{stage.upper()} may run out of memory on a card of {gigabytes(card)}. It needs "
+                f"about {described(name, parts)}. Lower machine.{knob}, {lora}or use a smaller "
+                "model."
+            )
+    context = settings.grpo.max_prompt_tokens + settings.max_reply_tokens
+    least = HALF * (shape.parameters + 2 * shape.layers * shape.keys * context)
+    if (share := peaks.get("rollouts", {}).get("vLLM", least)) < least:
+        return (
+            f"vLLM needs {gigabytes(least)} for the weights and one full context, and "
+            f"machine.vllm_memory gives it {gigabytes(share)}. Raise that, or use a smaller model."
+        )
+    return ""
+
+
+def total(parts: Parts) -> int:
+    return sum(parts.values())
+
+
+def described(peak: str, parts: Parts) -> str:
+    listed = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in parts.items())
+    return f"{gigabytes(total(parts))} at the {peak} ({listed})"
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:.1f} GB"
+
+
+def _micro_batch(settings: Settings, stage: str) -> int:
+    """The most tokens at once. A row over `micro_batch_tokens` goes alone."""
+    room = settings.machine.micro_batch_tokens
+    if stage == "grpo":
+        return max(room, settings.grpo.max_prompt_tokens + settings.max_reply_tokens)
+    share, longest = settings.sft.batch // settings.machine.processes, settings.sft.max_tokens
+    return max(min(room, share * longest), longest)
+
+
+def _copies(shape: Shape, trained: int, split: bool) -> int:
+    """Autocast keeps one of each trained weight. FSDP gathers the outer ones and two layers."""
+    if not split:
+        return HALF * trained
+    gathered = shape.outer + 2 * (shape.parameters - shape.outer) // shape.layers
+    return (2 * HALF + FULL) * gathered  # with their gradients, which it reduces in fp32
+
+
+def _logits(shape: Shape, stage: str, replies: int) -> int:
+    if stage == "grpo":  # logits, log-probabilities, probabilities, and the entropy's terms
+        return 4 * FULL * replies * shape.vocabulary
+    return (HALF + FULL) * min(replies, HEAD_TILE[0]) * min(shape.vocabulary, HEAD_TILE[1])
+
+
+def _sampler_cache(settings: Settings, shape: Shape) -> int:
+    grpo, machine = settings.grpo, settings.machine
+    episodes = -(-grpo.tasks // machine.processes) * grpo.group
+    rows = min(episodes, machine.concurrency, SAMPLED_ROWS)
+    tokens = min(grpo.max_prompt_tokens, SAMPLED_PROMPT) + settings.max_reply_tokens
+    token = 2 * shape.layers * shape.keys * (HALF if grpo.lora_rank else FULL)
+    return CACHE_COPIES * rows * tokens * token + PREFIX_BYTES
