@@ -19,7 +19,9 @@ Harness = Annotated[
 ]
 Model = Annotated[
     str,
-    typer.Option(help="openai/NAME, anthropic/NAME, litellm/ROUTE, local/ID or a [models] name."),
+    typer.Option(
+        help="openai/NAME, anthropic/NAME, litellm/ROUTE, local/ID, vllm/ID or a [models] name."
+    ),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the input and estimate the cost.")]
 

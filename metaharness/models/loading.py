@@ -15,6 +15,7 @@ from metaharness.models.hosted.clients import AnthropicClient, OpenAIClient
 from metaharness.models.hosted.endpoint import Endpoint
 from metaharness.models.hosted.litellm_client import LiteLLMClient
 from metaharness.models.hosted.model import HostedModel
+from metaharness.models.local.backends import with_vllm
 from metaharness.models.local.model import LocalModel
 from metaharness.models.scripted import ScriptedModel
 from metaharness.models.table import ModelTable
@@ -72,26 +73,38 @@ def _anthropic(name: str, table: ModelTable) -> Model:
 
 def _litellm(route: str, table: ModelTable) -> Model:
     _refuse(table, "api")
-    _require("litellm", "litellm")
+    _require(table, "litellm", "litellm")
     client = LiteLLMClient(_endpoint(table, None, None))
     wire = chat.wire("max_tokens", blank_stops=False)  # a route may end at Anthropic
     return HostedModel(route, table, wire, client)
 
 
 def _local(source: str, table: ModelTable) -> Model:
+    _require(table, "local", "torch", "transformers")
+    return LocalModel(_weights(source, table), table)
+
+
+def _vllm(source: str, table: ModelTable) -> Model:
+    if table.base_url:
+        raise InputError(f"vllm/ runs a model in this process. For a server, use openai/{source}.")
+    _require(table, "gpu", "vllm")
+    return LocalModel(_weights(source, table), table, with_vllm)
+
+
+def _weights(source: str, table: ModelTable) -> str | Path:
     _refuse(table, "base_url", "key_env", "api", "reasoning_effort", "omit")
-    _require("local", "torch", "transformers")
     folder = Path(source).expanduser()
     if (folder / "config.json").is_file():
-        return LocalModel(folder.resolve(), table)
+        return folder.resolve()
     if folder.exists() or source.startswith(("/", ".", "~")) or source.count("/") > 1:
+        prefix = table.model.partition("/")[0]
         raise InputError(
             f"{table.model}: {folder.absolute()} "
             f"{'holds no config.json' if folder.exists() else 'does not exist'}. Name a folder "
-            "that save_pretrained wrote (local/./FOLDER, local//ABSOLUTE/FOLDER) or a Hub model "
-            "(local/OWNER/NAME)."
+            f"that save_pretrained wrote ({prefix}/./FOLDER, {prefix}//ABSOLUTE/FOLDER) or a Hub "
+            f"model ({prefix}/OWNER/NAME)."
         )
-    return LocalModel(source, table)
+    return source
 
 
 def _python(name: str, table: ModelTable) -> Model:
@@ -104,6 +117,7 @@ LOADERS: dict[str, Callable[[str, ModelTable], Model]] = {
     "anthropic": _anthropic,
     "litellm": _litellm,
     "local": _local,
+    "vllm": _vllm,
     "python": _python,
 }
 PREFIXES = ", ".join(f"{prefix}/" for prefix in LOADERS)
@@ -142,10 +156,10 @@ def _refuse(table: ModelTable, *settings: str) -> None:
             )
 
 
-def _require(extra: str, *modules: str) -> None:
+def _require(table: ModelTable, extra: str, *modules: str) -> None:
     for module in modules:
         if find_spec(module) is None:
             raise InputError(
-                f"{extra}/ models need {module}, which is not installed. "
+                f"{table.model.partition('/')[0]}/ models need {module}, which is not installed. "
                 f"In the metaharness checkout, run: pip install '.[{extra}]'"
             )

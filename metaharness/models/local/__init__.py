@@ -1,1 +1,1 @@
-"""Models that run in this process, through transformers."""
+"""Models that run in this process, through transformers or vLLM."""

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from metaharness.errors import InputError, nearest
+from metaharness.models.local.backends import Backend, with_transformers
 from metaharness.models.local.worker import Worker
 from metaharness.models.prices import PriceTable
 from metaharness.models.table import ModelTable
@@ -25,14 +27,16 @@ TEMPLATE_OPTIONS = "chat_template_kwargs"  # vLLM's name for them
 
 
 class LocalModel:
-    def __init__(self, source: str | Path, table: ModelTable) -> None:
+    def __init__(
+        self, source: str | Path, table: ModelTable, backend: Backend = with_transformers
+    ) -> None:
         for name in table.extra.keys() - {TEMPLATE_OPTIONS}:
             hint = nearest(name, [TEMPLATE_OPTIONS])
             raise InputError(f"Unknown key {name!r} in the extra of {table.model}. {hint}")
         if not isinstance(table.extra.get(TEMPLATE_OPTIONS, {}), dict):
             raise InputError(f"{TEMPLATE_OPTIONS} in the extra of {table.model} must be a table.")
-        self._source, self._table = source, table
-        self._worker = Worker(self._load)
+        self._source, self._table, self._backend = source, table, backend
+        self._worker, self._loaded = Worker(self._load), ExitStack()
 
     @cached_property
     def identity(self) -> Mapping[str, Any]:
@@ -57,19 +61,17 @@ class LocalModel:
 
     async def close(self) -> None:
         await asyncio.to_thread(self._worker.close)
+        await asyncio.to_thread(self._loaded.close)
 
     def _load(self) -> "Engine":
         # torch's threads spin while they wait for each other. When another process has one of the
         # cores, that makes generation several times slower. It is read once, as torch loads.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        from metaharness.models.local.checkpoint import load_checkpoint, load_weights
         from metaharness.models.local.engine import Engine
-        from metaharness.models.local.generation import Decoder
 
-        checkpoint = load_checkpoint(self._source, self._table.model)
-        model = load_weights(self._source, self._table.model)
-        options = self._table.extra.get(TEMPLATE_OPTIONS, {})
-        return Engine(checkpoint, lambda: Decoder(model, checkpoint.end_tokens), options)
+        opening = self._backend(self._source, self._table.model)
+        checkpoint, new_sampler = self._loaded.enter_context(opening)
+        return Engine(checkpoint, new_sampler, self._table.extra.get(TEMPLATE_OPTIONS, {}))
 
 
 def _fingerprint(folder: Path) -> str:
