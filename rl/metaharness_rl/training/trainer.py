@@ -14,11 +14,13 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
+from torch.nn.functional import embedding
 from torch.nn.utils.rnn import pad_sequence
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 from metaharness.errors import InputError, MachineError
 from metaharness.models.local.conversation import render
+from metaharness_rl.training.packing import allow_packing, pack
 from metaharness_rl.training.rows import Group, Row, merged, micro_batches, rows_of
 
 log = logging.getLogger("metaharness")
@@ -46,6 +48,8 @@ class EpisodeTrainer(GRPOTrainer):
     ) -> None:
         unused = Dataset.from_dict({"prompt": [""]})
         super().__init__(reward_funcs=lambda **_: [], train_dataset=unused, **trl)
+        for model in filter(None, (self.model, self.ref_model)):
+            allow_packing(model)
         self._source = source
         self._max_prompt_tokens, self._micro_batch_tokens = max_prompt_tokens, micro_batch_tokens
 
@@ -136,16 +140,17 @@ class EpisodeTrainer(GRPOTrainer):
         ids = pad_sequence([torch.tensor(row.prompt + row.reply) for row in rows], True)
         ends = torch.tensor([(len(row.prompt), len(row)) for row in rows])
         places = torch.arange(1, ids.shape[1])
-        chosen = ((ends[:, :1] <= places) & (places < ends[:, 1:])).to(self.args.device)
-        ids, head = (
-            ids.to(self.args.device),
-            self.accelerator.unwrap_model(model).get_output_embeddings(),
-        )
+        real = (places < ends[:, 1:]).to(self.args.device)
+        chosen = real & (ends[:, :1] <= places).to(self.args.device)
+        ids, own = ids.to(self.args.device), self.accelerator.unwrap_model(model)
+        inputs, outputs = pack(ids[:, :-1], real, own.config)
         with (
-            head.register_forward_pre_hook(lambda _, hidden: hidden[0][chosen]),
+            own.get_output_embeddings().register_forward_pre_hook(
+                lambda _, hidden: embedding(outputs[chosen], hidden[0].flatten(0, 1))
+            ),
             self.accelerator.autocast(),
         ):
-            logits = model(input_ids=ids[:, :-1], use_cache=False).logits
+            logits = model(**inputs, use_cache=False).logits
         scores = (logits.float() / self.temperature).log_softmax(-1)
         entropies = -torch.linalg.vecdot(scores.detach().exp(), scores.detach())
         return scores.gather(-1, ids[:, 1:][chosen][:, None]).T, entropies[None]
