@@ -116,7 +116,7 @@ def activations(shape: Shape, tokens: int, rank: int, stream: int) -> tuple[int,
     inputs = HALF * (5 * shape.hidden + shape.queries + shape.intermediate + 7 * rank)
     attention = HALF * 2 * (shape.queries + shape.keys)
     mlp = HALF * 3 * shape.intermediate
-    gradients = (HALF + FULL if rank else 2 * HALF) * shape.intermediate  # PEFT casts to fp32
+    gradients = (3 * HALF + FULL if rank else 2 * HALF) * shape.intermediate  # PEFT adds casts
     saved = stream * (shape.layers + 1) * shape.hidden
     return tokens * saved, tokens * (norms + inputs + attention + mlp + gradients)
 

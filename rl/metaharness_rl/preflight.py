@@ -55,7 +55,7 @@ def with_sampler(settings: Settings) -> Settings:
 def checks(settings: Settings, stage: Stage) -> dict[str, Callable[[], str]]:
     """Each says what it found, or raises InputError. They come in the order to fix them in."""
     vllm = stage != "sft" and settings.machine.sampler != "transformers"
-    every = {
+    every: dict[str, Callable[[], str]] = {
         "packages": partial(require_versions, vllm and bool(find_spec("vllm"))),
         "device": partial(_device, settings, stage),
     }
