@@ -1,5 +1,7 @@
 import os
+import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -7,6 +9,15 @@ from tests.mocks import MockServer
 
 # `local/` sets this too, but a test may import torch first.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+ROOT = Path(__file__).parents[1]
+STAND_IN = ROOT / "tests/mocks/stand_in"
+BOUND_TO_VLLM = [  # modules that look for it as they are imported
+    "metaharness.models.local.vllm_sampler",
+    "metaharness_rl.training.vllm_sync",
+    "trl.generation.vllm_client",
+    "trl.generation.vllm_generation",
+]
 
 
 @pytest.fixture
@@ -52,3 +63,25 @@ def data():
         return Path(os.environ[variable])
 
     return find
+
+
+@pytest.fixture
+def vllm(monkeypatch):
+    """The stand-in for vLLM, here and in child processes. Gives the list of engines started."""
+
+    def loaded():
+        return [name for name in sys.modules if name.partition(".")[0] == "vllm"]
+
+    def forget():
+        for name in loaded() + [name for name in BOUND_TO_VLLM if name in sys.modules]:
+            del sys.modules[name]
+
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(map(str, [STAND_IN, ROOT]))):
+        forget()
+        monkeypatch.syspath_prepend(STAND_IN)
+        from vllm.v1.engine.llm_engine import LLMEngine
+
+        engines, load = [], LLMEngine._load
+        LLMEngine._load = lambda *arguments: engines.append(load(*arguments)) or engines[-1]
+        yield engines
+        forget()

@@ -1,0 +1,2 @@
+class VLLMValidationError(Exception):
+    """As in vLLM, it is no ValueError."""

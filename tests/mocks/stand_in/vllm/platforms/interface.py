@@ -1,0 +1,3 @@
+class Platform:
+    def is_unspecified(self):
+        return False
