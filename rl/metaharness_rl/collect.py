@@ -76,6 +76,10 @@ def collect_runs(
     for entry in entries:
         if entry.folder is None:
             raise InputError(f"The traces of {entry.name} are not on this machine.")
+        if entry.candidate and not any(entry.folder.glob("episodes/train/*")):
+            raise InputError(
+                f"{entry.name} played no train task. Give its tag as HARNESS, with a teacher."
+            )
     if any(entry.harness != entries[0].harness for entry in entries):
         log.warning(f"These runs have several harnesses. The data names {entries[0].name}'s.")
     out = Path(out or RUNS / f"collect-{storage.digest(runs)[:8]}")

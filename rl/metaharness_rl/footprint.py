@@ -16,9 +16,6 @@ HALF, FULL = 2, 4  # bytes a number
 RUNTIME = "CUDA and slack"
 RUNTIME_BYTES = 3 * 10**9  # an allowance for the context, NCCL and the allocator's fragments
 HEAD_TILE = 4096, 32768  # the tokens and words that TRL's fused head scores at once
-# The transformers sampler: its batch, the copies of the cache that it holds as it regroups, the
-# prefixes that it keeps, and the longest prompt that `bpe` was seen to make on ALFWorld.
-SAMPLED_ROWS, CACHE_COPIES, PREFIX_BYTES, SAMPLED_PROMPT = 64, 4, 2**30, 2700
 
 
 @dataclass(frozen=True)
@@ -102,9 +99,7 @@ def estimate(
         peaks["reference pass"] = stepping | whole | {"logits": _logits(shape, stage, replies)}
     if stage == "grpo" and machine.sampler == "vllm":  # asleep during the other peaks
         peaks["rollouts"] = kept | {"vLLM": int(machine.vllm_memory * card)}
-    elif stage == "grpo" and machine.sampler == "transformers":
-        peaks["rollouts"] = kept | {"sampler's cache": _sampler_cache(settings, shape)}
-    return peaks
+    return peaks  # the transformers sampler has none: it keeps to the memory that is free
 
 
 def activations(shape: Shape, tokens: int, rank: int, stream: int) -> tuple[int, int]:
@@ -127,8 +122,7 @@ def excess(settings: Settings, stage: Literal["sft", "grpo"], card: int) -> str:
     fitting = settings.sft if stage == "sft" else settings.grpo
     for name, parts in peaks.items():
         if total(parts) > card:
-            sampler = "vllm_memory" if "vLLM" in parts else "concurrency"
-            knob = sampler if name == "rollouts" else "micro_batch_tokens"
+            knob = "vllm_memory" if name == "rollouts" else "micro_batch_tokens"
             lora = "" if fitting.lora_rank else f"set {stage}.lora_rank, "
             return (
                 f"{stage.upper()} may run out of memory on a card of {gigabytes(card)}. It needs "
@@ -179,12 +173,3 @@ def _logits(shape: Shape, stage: str, replies: int) -> int:
     if stage == "grpo":  # logits, log-probabilities, probabilities, and the entropy's terms
         return 4 * FULL * replies * shape.vocabulary
     return (HALF + FULL) * min(replies, HEAD_TILE[0]) * min(shape.vocabulary, HEAD_TILE[1])
-
-
-def _sampler_cache(settings: Settings, shape: Shape) -> int:
-    grpo, machine = settings.grpo, settings.machine
-    episodes = -(-grpo.tasks // machine.processes) * grpo.group
-    rows = min(episodes, machine.concurrency, SAMPLED_ROWS)
-    tokens = min(grpo.max_prompt_tokens, SAMPLED_PROMPT) + settings.max_reply_tokens
-    token = 2 * shape.layers * shape.keys * (HALF if grpo.lora_rank else FULL)
-    return CACHE_COPIES * rows * tokens * token + PREFIX_BYTES

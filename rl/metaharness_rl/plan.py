@@ -52,7 +52,7 @@ def evaluated_model(row: Row) -> str | ModelTable:
     """A frozen model keeps its own settings: many hosted ones refuse a temperature."""
     if row.frozen:
         return row.frozen
-    prefix = "vllm" if preflight.ready(row, "eval").machine.sampler == "vllm" else "local"
+    prefix = "local" if preflight.ready(row, "eval").machine.sampler == "transformers" else "vllm"
     return ModelTable(
         f"{prefix}/{stages.located(row).model}",
         max_tokens=row.max_reply_tokens,

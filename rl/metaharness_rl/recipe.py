@@ -128,7 +128,8 @@ class Settings(Table, frozen=True):
     def options(self, **more: Any) -> Options:
         """Those of the episodes that the model in training plays."""
         own = {name: getattr(self, name) for name in ("seed", "max_turns", "role", "budget_usd")}
-        return Options(**own | {"concurrency": self.machine.concurrency} | more)
+        own["concurrency"] = self.machine.concurrency
+        return Options(**own | more)
 
     def flat(self, *tables: str) -> dict[str, Any]:
         """These tables under dotted keys, less what may change when a run resumes."""

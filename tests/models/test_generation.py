@@ -69,6 +69,14 @@ def test_a_shared_prefix_is_read_once_within_the_budget_and_decoding_is_batched(
         assert shapes[-3:] == [(1, 302), (1, expected), (2, 1)]
 
 
+def test_a_batch_keeps_to_the_memory_that_is_free(monkeypatch):
+    monkeypatch.setattr("metaharness.models.local.generation._room", lambda model: 100)
+    decoder = Decoder(tiny("qwen3"), set())
+    while decoder.has_room():
+        decoder.add(Generation([1] * 20, 10))
+    assert len(decoder.running) == 3
+
+
 def test_sampling_follows_temperature_and_top_p():
     logits = torch.tensor([0.05, 0.5, 0.15, 0.3]).log()
 

@@ -89,7 +89,7 @@ def train(settings, out=Path("out")):
 def sampling(settings):
     checkpoint, model = setup.open_checkpoint(settings), setup.open_model(settings, settings.grpo)
     trainer = grpo.new_trainer(settings, model, checkpoint.tokenizer, None, Path("out"))
-    return trainer.model, grpo._sampling(settings, trainer, checkpoint)[1]
+    return trainer.model, grpo._syncing(settings, trainer, checkpoint)
 
 
 def finish(sampler, **more):

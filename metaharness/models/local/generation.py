@@ -5,6 +5,7 @@ that an earlier prompt left. It then joins the running batch, which decodes a to
 model's time goes to Python, not to arithmetic, so its prompts are prefilled together.
 """
 
+import math
 from collections import deque
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -40,6 +41,7 @@ class Decoder:
         kinds = {type(layer) for layer in DynamicCache(config=model.config).layers}
         self._attention_only = kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
         self._tiny = model.num_parameters() < TINY
+        self._room = _room(model)
         self._rows: list[Generation] = []
         self._cache: Any = None
         self._waiting: list[Generation] = []
@@ -50,7 +52,10 @@ class Decoder:
 
     def has_room(self) -> bool:
         most = 16 if self._device.type == "cpu" and not self._tiny else 64
-        return len(self.running) < (most if self._attention_only else 1)
+        rows = self.running
+        width = max((len(row.prompt) + row.max_tokens for row in rows), default=0)
+        fits = (len(rows) + 1) * width <= self._room
+        return fits and len(rows) < (most if self._attention_only else 1)
 
     def add(self, generation: Generation) -> None:
         self._waiting.append(generation)
@@ -69,7 +74,8 @@ class Decoder:
             short = [row for row in new if self._tiny and len(row.prompt) <= SHORT]
             blocks = [self._read_alone(row) for row in new if row not in short]
             blocks += [self._read_together(short)] if short else []
-            self._regroup([(self._rows, _layers(self._cache)), *blocks] if self._rows else blocks)
+            blocks.insert(0, (self._rows, _layers(self._cache) if self._rows else []))
+            self._regroup([(rows, layers) for rows, layers in blocks if _unfinished(rows)])
         if self._rows:
             lengths = torch.tensor([_cached(row) for row in self._rows])[:, None]
             logits, self._cache = self._forward(
@@ -101,22 +107,20 @@ class Decoder:
         return rows, [(keys[own], values[own]) for keys, values in _layers(cache)]
 
     def _regroup(self, blocks: list[Block]) -> None:
-        """Make one batch of the unfinished rows."""
+        """Make one batch of the unfinished rows, letting go of each old layer as it is copied."""
         self._rows = [row for rows, _ in blocks for row in _unfinished(rows)]
-        width = max(map(_cached, self._rows), default=0)
+        self._cache, width = DynamicCache(), max(map(_cached, self._rows), default=0)
+        kept = [
+            torch.tensor([r.finish is None for r in rows]).nonzero()[:, 0] for rows, _ in blocks
+        ]
 
-        def kept(rows: list[Generation], layers: Layers) -> Layers:
-            own = torch.tensor([row.finish is None for row in rows]).nonzero()[:, 0]
-            margin = (0, 0, width - layers[0][0].shape[2], 0)  # a negative one cuts
-            return [(pad(keys[own], margin), pad(values[own], margin)) for keys, values in layers]
+        def joined(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+            chosen = (part[own] for part, own in zip(parts, kept, strict=True))
+            return torch.cat([pad(part, (0, 0, width - part.shape[2], 0)) for part in chosen])
 
-        parts = [kept(rows, layers) for rows, layers in blocks if _unfinished(rows)]
-        self._cache = _cache(
-            [
-                (torch.cat([keys for keys, _ in layer]), torch.cat([values for _, values in layer]))
-                for layer in zip(*parts, strict=True)
-            ]
-        )
+        for index in range(len(blocks[0][1]) if blocks else 0):
+            keys, values = zip(*(layers.pop(0) for _, layers in blocks), strict=True)
+            self._cache.update(joined(keys), joined(values), index)
 
     def _forward(
         self, ids: torch.Tensor, cache: Any, **inputs: torch.Tensor
@@ -159,6 +163,20 @@ def sample(logits: torch.Tensor, rows: Sequence[Generation]) -> list[int]:
     totals = chances.cumsum(-1)
     drawn = torch.searchsorted(totals, totals[:, -1:] * share)
     return torch.where(temperature > 0, drawn, greedy)[:, 0].tolist()
+
+
+def _room(model: PreTrainedModel) -> float:
+    """The tokens whose keys and values fit half of a GPU's free memory."""
+    if model.device.type != "cuda":
+        return math.inf
+    torch.cuda.empty_cache()
+    config = model.config.get_text_config()
+    heads = config.num_attention_heads
+    size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    numbers = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", 0) or heads)
+    return float(
+        torch.cuda.mem_get_info(model.device)[0] / 2 / (numbers * size * model.dtype.itemsize)
+    )
 
 
 def _unfinished(rows: list[Generation]) -> list[Generation]:

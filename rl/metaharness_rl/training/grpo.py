@@ -34,9 +34,13 @@ def train(settings: Settings, harness: Harness, memory: Tree, out: Path) -> None
             return rollouts.play(update, Policy(checkpoint, new_sampler, settings, update))
 
     checkpoint = setup.open_checkpoint(settings)
+    context = settings.grpo.max_prompt_tokens + settings.max_reply_tokens
+    checkpoint = dataclasses.replace(
+        checkpoint, context=min(context, checkpoint.context or context)
+    )
     model = setup.open_model(settings, settings.grpo)
     trainer = new_trainer(settings, model, checkpoint.tokenizer, source, out)
-    checkpoint, syncing = _sampling(settings, trainer, checkpoint)
+    syncing = _syncing(settings, trainer, checkpoint)
     opening = open_bench(
         settings.tasks, f"local/{settings.model}", settings.options(), trusted=settings.trust
     )
@@ -71,18 +75,12 @@ def new_trainer(
     )
 
 
-def _sampling(
-    settings: Settings, trainer: EpisodeTrainer, checkpoint: Checkpoint
-) -> tuple[Checkpoint, Syncing]:
+def _syncing(settings: Settings, trainer: EpisodeTrainer, checkpoint: Checkpoint) -> Syncing:
     if settings.machine.sampler == "transformers":
-        return checkpoint, partial(in_place, trainer.model, checkpoint)
+        return partial(in_place, trainer.model, checkpoint)
     from metaharness_rl.training.vllm_sync import through_vllm
 
-    context = settings.grpo.max_prompt_tokens + settings.max_reply_tokens
-    checkpoint = dataclasses.replace(
-        checkpoint, context=min(context, checkpoint.context or context)
-    )
-    return checkpoint, through_vllm(settings, trainer, checkpoint)
+    return through_vllm(settings, trainer, checkpoint)
 
 
 def _run(bench: Bench, out: Path, rank: int, settings: Settings) -> Run:

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from metaharness.errors import InputError, Refused
 from metaharness.models.local.checkpoint import Checkpoint, load_checkpoint, loading
+from metaharness_rl.footprint import sharded
 from metaharness_rl.launch import RENDEZVOUS
 from metaharness_rl.muon import Muon
 from metaharness_rl.recipe import Fitting, Settings
@@ -83,7 +84,6 @@ def trainer_parts(model: PreTrainedModel, fitting: Fitting) -> dict[str, Any]:
 def config_parts(settings: Settings, fitting: Fitting, out: Path) -> dict[str, Any]:
     """The arguments that SFTConfig and GRPOConfig share."""
     gpu = settings.machine.device == "cuda"  # on a CPU, bf16 and recomputing are far slower
-    sharded = gpu and settings.machine.processes > 1 and not fitting.lora_rank
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(out / "tensorboard"))
     return {
         "output_dir": str(out / "checkpoints"),
@@ -92,7 +92,7 @@ def config_parts(settings: Settings, fitting: Fitting, out: Path) -> dict[str, A
         "use_cpu": not gpu,
         "bf16": gpu,
         RECOMPUTE: gpu,
-        "fsdp": sharded or None,
+        "fsdp": sharded(settings, fitting) or None,
         "ddp_find_unused_parameters": False,
         "dataloader_pin_memory": gpu,
         "learning_rate": fitting.learning_rate,

@@ -95,7 +95,10 @@ class EpisodeTrainer(GRPOTrainer):
 
     def _fitting(self, every: Sequence[Row]) -> list[Row]:
         if not every:
-            raise MachineError("No task of this update has two scored rollouts with a reply.")
+            raise MachineError(
+                "No task of this update has two scored rollouts with a reply. Their traces say "
+                "why: they errored, or their first prompt was over grpo.max_prompt_tokens."
+            )
         rows = [row for row in every if len(row.prompt) <= self._max_prompt_tokens]
         if not rows:
             raise InputError(

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+
+from metaharness.api import InputError
+from metaharness_rl import api
+from metaharness_rl.recipe import Grpo, Reward, Sft
+from metaharness_rl.recipes import load_recipe, shipped
+from tests.rl.conftest import TOY
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_a_shipped_recipe_has_the_rows_of_the_comparison(name):
+    assert {"react", "bpe", "sft", "grpo", "grpo-success", "grpo-plain"} <= {
+        *load_recipe(name).rows
+    }
+
+
+def test_the_defaults_are_the_default_recipe_s():
+    recipe = load_recipe("qwen3-8b")
+    assert (recipe.sft, recipe.grpo, recipe.reward) == (Sft(), Grpo(), Reward())
+
+
+def test_a_row_overrides_a_change_which_overrides_the_files(project):
+    Path("mine.toml").write_text(
+        '\ufeffformat = 1\r\nextends = "qwen3-8b-lora"\r\ngrpo.kl = 0\r\n[rows.a]\r\ngrpo.tasks = 3'
+    )
+    recipe = load_recipe("mine.toml", ["grpo.tasks=5", "grpo.group = 2", "tasks=classify:a b"])
+    ((name, row),) = recipe.rows.items()
+    assert (name, row.tasks, recipe.grpo.tasks) == ("a", "classify:a b", 5)
+    assert (row.grpo.tasks, row.grpo.group, row.grpo.kl, row.grpo.lora_rank) == (3, 2, 0, 64)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("format = 1\n[grpo]\nupdate = 3", "line 3: unknown key 'update'. Did you mean 'updates'"),
+        ("format = 1\n[rows.a]\nsft.epoch = 3", "line 3: unknown key 'epoch'"),
+        ("format = 1\n[grpo]\ntop_p = 0.9", "unknown key 'top_p'"),
+        ("format = 1\n[grpo]\ngroup = 1", "line 3: grpo.group: Expected `int` >= 2"),
+        ("format = 1\n[sft]\nlearning_rate = nan", "sft.learning_rate"),
+        ("format = 2", "format cannot be 2"),
+        ("seed = 1", "needs `format = 1`"),
+        ('format = 1\nextends = "mine.toml"', "extends itself"),
+        ('format = 1\nextends = "qwen3-8"', "Did you mean 'qwen3-8b'"),
+    ],
+)
+def test_a_fault_in_a_recipe_is_named(project, text, message):
+    Path("mine.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_recipe("mine.toml")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("grpo.updates", "must be KEY=VALUE"),
+        ("grpo.updates=many", "Expected `int`"),
+        ("rows.grpo.start=stf", "'stf' is no row that trains"),
+        ("rows.sft.start=grpo", "need each other"),
+        ("rows.sft.frozen=openai/gpt-5", "rows.sft: A frozen model is not trained"),
+        ("rows.big.frozen=nobody/x", "rows.big: Unknown prefix"),
+        ('teacher.model=""', "SFT needs a teacher"),
+        ("grpo.tasks=601", "there are 600 train tasks"),
+        ("rows.grpo-plain.harness=raect", "Did you mean 'react'"),
+    ],
+)
+def test_a_study_is_checked_before_anything_is_written(project, change, message):
+    with pytest.raises(InputError, match=message):
+        api.study(TOY, changes=[change])
+    assert not any(project.iterdir())

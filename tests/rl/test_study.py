@@ -1,0 +1,74 @@
+"""The whole chain at toy size: a search's winner, collect, SFT, GRPO and the comparison."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from metaharness import api as core
+from metaharness_rl import api
+from metaharness_rl.report import _text
+from tests.rl.conftest import TEACHER, TOY
+from tests.scenes import MODEL, cli, harness, script
+
+RECIPE = f"""
+format = 1
+extends = {json.dumps(TOY)}
+[rows.big]
+title = "A | frontier"
+frozen = "{MODEL}"
+harness = "react"
+[rows.searched]
+searched = true
+frozen = "{TEACHER}"
+max_turns = 70
+[rows.grpo]
+start = "sft"
+train = "grpo"
+[rows.sft]
+train = "sft"
+"""
+
+
+def test_from_a_search_to_the_report(provider):
+    provider.policy = script("look")
+    with Path(harness("compact-bpe"), "harness.toml").open("a") as file:
+        file.write('[knobs]\n"context.history" = [4, 5]\n')
+    options = core.Options(limit=2, out="search")
+    core.search("h", "household", TEACHER, "knobs", options, iterations=1)
+    Path("recipe.toml").write_text(RECIPE)
+    arguments = "train", "study", "recipe.toml", "--from-search", "search", "--out", "study"
+
+    stopped = json.loads(cli(*arguments, "--budget-usd", 0.001, "--json").stdout)
+    assert (stopped["stop_reason"], stopped["cost_usd"]) == ("budget", 0)
+    result = api.study("recipe.toml", from_search="search", out="study")
+    big, searched, grpo, sft = result.rows
+    assert result.stop_reason == "complete"
+    assert result.cost_usd == pytest.approx(4 * big.episode.usd)
+    assert (big.success, big.episode.turns, len(provider.requests)) == (None, 6, 24)
+    wins = sum(searched.by_task.values())
+    assert searched.success.turns == pytest.approx(4 * searched.episode.turns / wins)
+    assert grpo.training_seconds > sft.training_seconds > 0
+    assert grpo.gain.tasks == 4
+    assert Path("study/rows/grpo/harness/hooks.py").read_bytes() == Path("h/hooks.py").read_bytes()
+    report = Path("study/reports/test/report.md").read_text()
+    assert r"| A \| frontier | 0.0% [0, 49] |" in report
+    for plot in "learning", "annealing", "evolution":
+        assert Path(f"study/reports/test/{plot}.png").read_bytes().startswith(b"\x89PNG")
+
+    again = cli(*arguments)
+    assert (again.returncode, len(provider.requests)) == (0, 24)
+    assert "Training in" not in again.stderr and "A | frontier" in again.stdout
+    further = core.search(
+        grpo.harness,
+        "household",
+        f"local/{grpo.model}",
+        "knobs",
+        core.Options(limit=2, max_turns=3),
+        iterations=1,
+    )
+    assert further.candidates == 2
+
+
+def test_a_title_stays_text_in_markdown():
+    assert _text("<b>[x](y)\n|*") == r"\<b\>[x]\(y) \|\*"
