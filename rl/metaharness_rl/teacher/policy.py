@@ -81,15 +81,17 @@ def _common_sense(kind: str) -> int:
 
 
 def _meta_actions(scene: Scene, command: str) -> Iterator[tuple[str, float]]:
-    """Those that make sense before this command, each with its chance. Few are ever needed."""
+    """Those that make sense before this command, each with its chance. None is a must."""
     worked = "" if scene.failed else scene.verb
     if worked == "take":
         yield f"note {_kind(scene.held or '')} {_kind(scene.here)}", 0.6
     if command.startswith("use"):
         yield f"note {scene.target} {_kind(scene.here)}", 0.6
-    if command == "inventory":
-        yield "track", 0.8
-    if not command.startswith("go"):
+    # A tiny student is slow to learn to pick the goal's thing out of a list, and Belief does that.
+    listed = worked in ("go", "open", "examine") and scene.visible and not _has_thing(scene)
+    if listed or (scene.failed and scene.verb == "take"):
+        yield "track", 0.85
+    if (listed and "track" not in scene.asked) or not command.startswith("go"):
         return
     searching = scene.lamp or not scene.held
     if not scene.verb or worked in ("take", "move", scene.treatment or "take"):
@@ -103,8 +105,9 @@ def _meta_actions(scene: Scene, command: str) -> Iterator[tuple[str, float]]:
 
 def _slip(scene: Scene, random: Random) -> str:
     """What a student gets wrong: the place, its number, or the thing."""
-    if scene.visible and not scene.held and random.random() < 0.3:
-        return f"take {random.choice(scene.visible)} from {scene.here}"
+    if scene.visible and not scene.held and random.random() < 0.6:
+        things = [random.choice(scene.visible), f"{scene.thing} {random.randint(1, 3)}"]
+        return f"take {random.choice(things)} from {scene.here}"
     kind = random.choice(list(scene.room))
     return f"go to {kind} {random.randint(1, scene.room[kind] + (random.random() < 0.3))}"
 
