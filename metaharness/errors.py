@@ -12,6 +12,17 @@ class BrokenHarness(InputError):
     """A harness's files are malformed: a bad setting, template, tool or module."""
 
 
+class CannotResume(InputError):
+    """A setting differs from the one that a run began with."""
+
+    def __init__(self, change: str, way_out: str = "start anew with another --out") -> None:
+        super().__init__(change, way_out)
+        self.change, self.way_out = change, way_out
+
+    def __str__(self) -> str:
+        return f"{self.change}, and that would change results. Put it back, or {self.way_out}."
+
+
 class HarnessCrash(Exception):
     """A harness's code raised, died or passed a sandbox limit. The episode scores zero."""
 

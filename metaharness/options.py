@@ -51,6 +51,7 @@ class Options:
     out: Path | None = _option(None, "The run's folder. The same folder resumes the run.")
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "role", tuple(self.role))  # so that a list compares equal
         for option in fields(self):
             value, least = getattr(self, option.name), option.metadata["least"]
             if value is not None and least is not None and not least <= value < math.inf:

@@ -17,7 +17,7 @@ class Recorded(Record, frozen=True):
     key: str
     reply: Reply
     usd: float | None
-    call: int  # in the ledger
+    call: int = -1  # in the ledger
 
 
 class Caller:

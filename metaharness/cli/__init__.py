@@ -23,8 +23,6 @@ app = typer.Typer(
 )
 for commands in (start.app, run.app, read.app):
     app.add_typer(commands)
-for plugin in entry_points(group="metaharness.commands"):
-    app.add_typer(plugin.load(), name=plugin.name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,6 +58,8 @@ def main() -> None:
     log.addHandler(_Messages())
     log.setLevel(logging.INFO)
     log.propagate = False
+    for plugin in entry_points(group="metaharness.commands"):
+        app.add_typer(plugin.load(), name=plugin.name)
     try:
         app(prog_name="metaharness")
     except Exception as error:

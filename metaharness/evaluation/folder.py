@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from metaharness import storage
 from metaharness.calls.gateway import Gateway
 from metaharness.calls.ledger import Amount, Ledger
-from metaharness.errors import InputError
+from metaharness.errors import CannotResume, InputError
 from metaharness.evaluation.bench import Bench
 from metaharness.harness.sources import Harness, Tree
 from metaharness.options import flag
@@ -123,9 +123,8 @@ def _is_blank(folder: Path) -> bool:
     """With no result yet, a mistyped model or a broken grader can be mended, and replies kept."""
     outcomes = map(read_outcome, folder.glob("**/episodes/*/*.jsonl"))
     scored = any(outcome and outcome.score is not None for outcome in outcomes)
-    return not (
-        scored or any(folder.glob("**/learning/*.jsonl")) or any(folder.glob("checkpoints/*"))
-    )
+    learned = "**/learning/*.jsonl", "checkpoints/*", "model/*"
+    return not (scored or any(any(folder.glob(pattern)) for pattern in learned))
 
 
 def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str, Any]) -> None:
@@ -135,11 +134,8 @@ def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str,
         if (before := old.settings.get(name)) != value:
             what = f"the {name}" if name in ("harness", "data") else flag(name)
             what = name if "." in name else what  # a key of a training recipe
-            raise InputError(
-                f"{folder} cannot resume, as {what} has changed from {_shown(before)} to "
-                f"{_shown(value)}, and that would change results. Put it back, or start anew with "
-                "another --out."
-            )
+            change = f"{what} has changed from {_shown(before)} to {_shown(value)}"
+            raise CannotResume(f"{folder} cannot resume, as {change}")
 
 
 def _shown(value: Any) -> str:

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
+
+import tomlkit
 
 from metaharness.agent.blueprint import Blueprint, load_blueprint
 from metaharness.agent.memory import bank_in, examples_in
@@ -38,6 +41,13 @@ class Harness(Tree):
             name.endswith(".py") and (name, data) not in _shipped_files()
             for name, data in self.files.items()
         )
+
+    def with_setting(self, name: str, value: Any) -> "Harness":
+        """`name` is TABLE.KEY in harness.toml."""
+        table, _, key = name.partition(".")
+        document = tomlkit.parse(self.files["harness.toml"].decode("utf-8-sig"))
+        document.setdefault(table, tomlkit.table())[key] = value
+        return Harness(self.files | {"harness.toml": tomlkit.dumps(document).encode()})
 
 
 def shipped_folder() -> Path:

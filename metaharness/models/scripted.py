@@ -1,12 +1,14 @@
 """`python/MODULE:FUNCTION`: a function in a model's seat, such as a teacher or a baseline."""
 
+import asyncio
 import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
-from metaharness.errors import InputError, Refused
+from metaharness.errors import InputError, Refused, Unavailable
 from metaharness.importing import described, import_function
 from metaharness.models.prices import PriceTable
 from metaharness.models.stops import before_stop
@@ -42,12 +44,21 @@ class ScriptedModel:
     async def complete(self, request: Request, seed: int) -> Reply:
         request = replace(request, sampling=self.resolve(request.sampling))
         try:
-            text = self._script.function(request, seed)
-        except (Exception, SystemExit) as error:
-            raise Refused(f"{self._table.model} raised {described(error)}") from error
+            async with asyncio.timeout(self._table.timeout):
+                text = await run_sync(self._call, request, seed, abandon_on_cancel=True)
+        except TimeoutError:
+            raise Unavailable(
+                f"{self._table.model} took {self._table.timeout:g} seconds."
+            ) from None
         if not isinstance(text, str):
             raise Refused(f"{self._table.model} must return text, not {text!r}.")
         return Reply(before_stop(text, request.sampling.stop), version=self._script.name)
 
     async def close(self) -> None:
         pass
+
+    def _call(self, request: Request, seed: int) -> object:
+        try:
+            return self._script.function(request, seed)
+        except (Exception, SystemExit) as error:
+            raise Unavailable(f"{self._table.model} raised {described(error)}") from error

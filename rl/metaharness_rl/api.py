@@ -1,14 +1,19 @@
 """The `train` commands as typed functions. `changes` are a recipe's `KEY=VALUE` overrides."""
 
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec.structs import replace
+
 from metaharness import storage
+from metaharness.agent.blueprint import load_blueprint
+from metaharness.errors import InputError
 from metaharness.evaluation.folder import RUNS, claim
 from metaharness.evaluation.rehearsal import Estimate
-from metaharness.harness.sources import with_memory
+from metaharness.harness.sources import load_harness, named, with_memory
 from metaharness.harness.trees import tree_hash, write_folder
 from metaharness.report.history import load_entry
 from metaharness.types import Files
@@ -19,6 +24,8 @@ from metaharness_rl.recipe import Row
 from metaharness_rl.recipes import load_recipe
 from metaharness_rl.results import Trained
 from metaharness_rl.study import Study
+
+log = logging.getLogger("metaharness")
 
 __all__ = [
     "Collected",
@@ -64,10 +71,12 @@ def study(
     out: Path | None = None,
 ) -> StudyResult:
     """Train and compare the recipe's rows. The same arguments resume the study."""
-    estimate_study(recipe, changes=changes, from_search=from_search, split=split)
     winner, whole = _winner(from_search), load_recipe(recipe, changes)
+    with TemporaryDirectory() as scratch:
+        plan.check(rows := _rows(recipe, changes, winner, Path(scratch)), split)
+        plan.check_machine(rows)
     searched = winner and tree_hash(winner)
-    apart = whole.model, whole.tasks, whole.harness, whole.teacher.model, whole.seed, searched
+    apart = whole.model, whole.tasks, whole.harness, whole.teacher.model, searched
     folder = Path(out or RUNS / f"study-{Path(recipe).stem}-{storage.digest(apart)[:8]}")
     with claim(folder, "train study", {"from_search": searched}):
         rows = _rows(recipe, changes, winner, folder)
@@ -81,9 +90,16 @@ def estimate_study(
     from_search: str | None = None,
     split: str = "test",
 ) -> Estimate:
-    """Check everything that `study` would, and guess its cost. Nothing is spent or written."""
-    with TemporaryDirectory() as folder:
-        return plan.check(_rows(recipe, changes, _winner(from_search), Path(folder)), split)
+    """Check a study and guess its cost, even on a machine that cannot run it. Nothing is spent."""
+    with TemporaryDirectory() as scratch:
+        guess = plan.check(
+            rows := _rows(recipe, changes, _winner(from_search), Path(scratch)), split
+        )
+    try:
+        plan.check_machine(rows)
+    except InputError as error:
+        log.warning(f"The study could not start here. {error}")
+    return guess
 
 
 def _winner(search: str | None) -> Files | None:
@@ -99,4 +115,19 @@ def _rows(
         write_folder(folder / "searched", winner)
         changes = [*changes, f"harness={json.dumps(str(folder / 'searched'), ensure_ascii=False)}"]
     rows = load_recipe(recipe, changes).rows
-    return {key: row for key, row in rows.items() if winner or not row.searched}
+    chosen = {key: row for key, row in rows.items() if winner or not row.searched}
+    return {key: _adjusted(row, folder / "harnesses") for key, row in chosen.items()}
+
+
+def _adjusted(row: Row, folder: Path) -> Row:
+    if not row.adjust:
+        return row
+    harness, memory = load_harness(row.harness)
+    for table, values in row.adjust.items():
+        for key, value in values.items():
+            harness = harness.with_setting(f"{table}.{key}", value)
+    with named(f"{row.harness}, as a row adjusts it"):
+        load_blueprint(harness.files)
+    files = with_memory(harness.files, memory.files)
+    write_folder(own := folder / tree_hash(files)[:8], files)
+    return replace(row, harness=str(own))

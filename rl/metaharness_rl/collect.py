@@ -28,6 +28,8 @@ from metaharness_rl.data import CARD, TRAIN, VALIDATION, Example, Turn
 
 log = logging.getLogger("metaharness")
 
+TEACHER = "teacher"
+
 
 class Collected(msgspec.Struct, frozen=True, kw_only=True):
     run_dir: str
@@ -57,7 +59,7 @@ def collect(
     key = storage.digest(harness, tasks, model, options.fixed(), online)
     out = Path(options.out or RUNS / f"collect-{key[:8]}")
     with claim(out, "train collect", {}):
-        inner = dataclasses.replace(options, out=out / "teacher")
+        inner = dataclasses.replace(options, out=out / TEACHER)
         played = evaluate(harness, tasks, model, inner, split="train", online=online, trust=trust)
         ending = {
             name: getattr(played, name) for name in ("cost_usd", "stop_reason", "stop_detail")
@@ -70,7 +72,8 @@ def collect_runs(
 ) -> Collected:
     """Keep the wins of evaluations on train, or of a search's candidates. Nothing is spent."""
     _check(min_score, validation)
-    entries = list({entry.name: entry for entry in map(load_entry, runs)}.values())
+    names = (str(own) if (own := Path(run, TEACHER)).is_dir() else run for run in runs)
+    entries = list({entry.name: entry for entry in map(load_entry, names)}.values())
     if not entries:
         raise InputError("Name a run to collect from.")
     for entry in entries:

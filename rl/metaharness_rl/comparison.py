@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+from metaharness.agent.memory import bank_in
 from metaharness.evaluation.evaluate import EvalResult
+from metaharness.evaluation.learning import snapshot_folder
 from metaharness.evaluation.measurement import Cost, Score, measure
 from metaharness.evaluation.statistics import Gain, paired_gain
 from metaharness.evaluation.stopping import StopReason
+from metaharness.harness.sources import load_harness
 from metaharness.traces.reader import read_trace
 from metaharness.types import Record
 from metaharness_rl.recipe import Row
@@ -30,7 +33,8 @@ class StudyRow(Record, frozen=True):
     parts: dict[str, Part]
     by_task: dict[str, float]
     episode: Cost
-    success: Cost | None  # all episodes' cost, over the number won
+    success: Cost | None  # all episodes' cost, over their total score
+    lessons: int  # in the bank that it read
     start: str
     gain: Gain | None  # over the row that it started from, on the same tasks
 
@@ -61,6 +65,7 @@ def compared(
         assert own.score
         parts[subset or result.split] = Part(own.score, own.groups)
     assert found.score and found.episode
+    tree, memory = load_harness(str(folder / "harness"), snapshot_folder(folder, result.memory))
     return StudyRow(
         name,
         row.title or name,
@@ -73,6 +78,7 @@ def compared(
         found.by_task,
         found.episode,
         _per_success(found.episode, found.score.mean),
+        len(bank_in(memory.files, tree.blueprint.settings.bpe).lessons),
         start.title if start else "",
         paired_gain(start.by_task, found.by_task) if start else None,
     )

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
-from metaharness import storage
 from metaharness.errors import InputError
 from metaharness.types import Record
 
@@ -37,8 +36,6 @@ def data_files(data: Path) -> tuple[Path, Path | None]:
         return data, None
     if not (data / TRAIN).is_file():
         raise InputError(f"There is no {data / TRAIN}. `metaharness train collect` writes one.")
-    if (data / CARD).is_file():
-        storage.load(data / CARD, Any)
     return data / TRAIN, data / VALIDATION if (data / VALIDATION).is_file() else None
 
 

@@ -15,7 +15,6 @@ Parts = dict[str, int]  # bytes
 HALF, FULL = 2, 4  # bytes a number
 RUNTIME = "CUDA and slack"
 RUNTIME_BYTES = 3 * 10**9  # an allowance for the context, NCCL and the allocator's fragments
-HEAD_TILE = 4096, 32768  # the tokens and words that TRL's fused head scores at once
 
 
 @dataclass(frozen=True)
@@ -91,12 +90,12 @@ def estimate(
     saved, layer = activations(shape, tokens, rank, HALF if rank or split else FULL)
     passing = stepping | {"bf16 copies": _copies(shape, trained, split), "activations": saved}
     peaks = {
-        "output layer": passing | {"logits": _logits(shape, stage, replies)},
+        "output layer": passing | {"logits": _logits(shape, replies)},
         "backward pass": passing | {"activations": saved + layer},
     }
     if reference and split:  # TRL shards it as one unit, so it is gathered whole, through a buffer
         whole = {"gathered reference": 2 * HALF * shape.parameters}
-        peaks["reference pass"] = stepping | whole | {"logits": _logits(shape, stage, replies)}
+        peaks["reference pass"] = stepping | whole | {"logits": _logits(shape, replies)}
     if stage == "grpo" and machine.sampler == "vllm":  # asleep during the other peaks
         peaks["rollouts"] = kept | {"vLLM": int(machine.vllm_memory * card)}
     return peaks  # the transformers sampler has none: it keeps to the memory that is free
@@ -169,7 +168,6 @@ def _copies(shape: Shape, trained: int, split: bool) -> int:
     return (2 * HALF + FULL) * gathered  # with their gradients, which it reduces in fp32
 
 
-def _logits(shape: Shape, stage: str, replies: int) -> int:
-    if stage == "grpo":  # logits, log-probabilities, probabilities, and the entropy's terms
-        return 4 * FULL * replies * shape.vocabulary
-    return (HALF + FULL) * min(replies, HEAD_TILE[0]) * min(shape.vocabulary, HEAD_TILE[1])
+def _logits(shape: Shape, replies: int) -> int:
+    """Logits, log-probabilities, probabilities, and the entropy's terms."""
+    return 4 * FULL * replies * shape.vocabulary

@@ -3,15 +3,15 @@
 import asyncio
 import re
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
-from metaharness.errors import InputError, nearest
+from metaharness.errors import InputError, Refused, nearest
 from metaharness.evaluation.evaluate import estimate_eval
 from metaharness.evaluation.rehearsal import ASSUMPTIONS, Estimate
 from metaharness.harness.sources import load_harness
 from metaharness.models import ModelTable
 from metaharness.models.local.model import TEMPLATE_OPTIONS
 from metaharness.options import Options
+from metaharness.storage import digest
 from metaharness_rl import preflight, stages
 from metaharness_rl.recipe import Row
 
@@ -31,15 +31,17 @@ def order(rows: dict[str, Row]) -> list[str]:
         raise InputError(f"These rows need each other: {', '.join(error.args[1][1:])}.") from None
 
 
-def lessons(row: Row) -> Any:
-    """All that an SFT row's data depends on."""
-    return row.train, row.harness, row.tasks, row.teacher, row.seed, row.role
+def teaching(row: Row) -> str:
+    """A name for all that an SFT row's teacher plays. Rows with the same one share the episodes."""
+    teacher, trees = row.teacher, [tree.hash for tree in load_harness(row.harness)]
+    options = teacher_options(row).fixed()
+    return digest(trees, row.tasks, row.role, teacher.model, teacher.learn, options)[:8]
 
 
 def teacher_options(row: Row) -> Options:
-    teacher = row.teacher
-    own = {name: getattr(teacher, name) for name in ("repeats", "max_turns", "learn_batch")}
-    return row.options(train_size=teacher.tasks, concurrency=teacher.concurrency, **own)
+    names = "seed", "repeats", "max_turns", "learn_batch", "concurrency"
+    own = {name: getattr(row.teacher, name) for name in names}
+    return row.options(train_size=row.teacher.tasks, **own)
 
 
 def evaluation_options(row: Row) -> Options:
@@ -52,7 +54,7 @@ def evaluated_model(row: Row) -> str | ModelTable:
     """A frozen model keeps its own settings: many hosted ones refuse a temperature."""
     if row.frozen:
         return row.frozen
-    prefix = "local" if preflight.ready(row, "eval").machine.sampler == "transformers" else "vllm"
+    prefix = "local" if preflight.with_sampler(row).machine.sampler == "transformers" else "vllm"
     return ModelTable(
         f"{prefix}/{stages.located(row).model}",
         max_tokens=row.max_reply_tokens,
@@ -70,7 +72,7 @@ def check(rows: dict[str, Row], split: str) -> Estimate:
     guesses: dict[str, Estimate] = {}
     for key, row in rows.items():
         try:
-            guesses |= _check_row(key, row, split, any(r.train == "sft" for r in rows.values()))
+            guesses |= _check_row(key, row, split)
         except InputError as error:
             raise InputError(f"rows.{key}: {error}") from None
     paid = guesses.values()
@@ -84,17 +86,15 @@ def check(rows: dict[str, Row], split: str) -> Estimate:
     )
 
 
-def _check_row(key: str, row: Row, split: str, has_data: bool) -> dict[str, Estimate]:
+def _check_row(key: str, row: Row, split: str) -> dict[str, Estimate]:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", key):
         raise InputError("Name a row in lower-case letters, digits and hyphens.")
     if row.frozen and (row.train or row.start):
         raise InputError("A frozen model is not trained. Remove `frozen`, or `train` and `start`.")
     if row.train == "sft" and row.memory_of:
         raise InputError("An SFT row has its teacher's bank. Remove `memory_of`.")
-    if row.model == stages.SCRATCH and not (has_data or row.frozen):
-        raise InputError("A model from scratch takes its words from SFT data, and no row has any.")
-    if row.train:
-        preflight.ready(stages.located(row), row.train)
+    if row.model == stages.SCRATCH and not (row.train == "sft" or row.start or row.frozen):
+        raise InputError("A model from scratch can do nothing before SFT. Give the row a `start`.")
     model, options = evaluated_model(row), evaluation_options(row)
     guess = estimate_eval(row.harness, row.tasks, model, options, split=split, trust=row.trust)
     if row.train == "grpo":
@@ -105,4 +105,18 @@ def _check_row(key: str, row: Row, split: str, has_data: bool) -> dict[str, Esti
     if not row.teacher.model:
         raise InputError("SFT needs a teacher. Give --teacher MODEL, or set teacher.model.")
     arguments = row.harness, row.tasks, row.teacher.model, teacher_options(row)
-    return {repr(lessons(row)): estimate_eval(*arguments, split="train", trust=row.trust)}
+    return {teaching(row): estimate_eval(*arguments, split="train", trust=row.trust)}
+
+
+def check_machine(rows: dict[str, Row]) -> None:
+    """Also find each model, so that no teacher is paid for a name that is mistyped."""
+    own = [stages.located(row) for row in rows.values() if not row.frozen]
+    for row in own:
+        preflight.ready(row, row.train or "eval")
+    for model in {row.model for row in own if not row.start} - {stages.SCRATCH}:
+        from metaharness.models.local.checkpoint import load_checkpoint
+
+        try:
+            load_checkpoint(model, model)
+        except Refused as error:
+            raise InputError(str(error)) from None

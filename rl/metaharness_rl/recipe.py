@@ -38,6 +38,7 @@ class Machine(Table, frozen=True):
 
 class Teacher(Table, frozen=True):
     model: str = ""
+    seed: Count = 0  # apart from the recipe's, so that another one of those pays no teacher again
     tasks: Positive = 500
     repeats: Positive = 1
     max_turns: Positive = 50
@@ -149,6 +150,7 @@ class Row(Settings, frozen=True):
     start: str = ""  # the row whose trained model it starts from
     memory_of: str = ""  # the row whose bank it reads
     frozen: str = ""  # any MODEL, evaluated in place of the recipe's
+    adjust: dict[str, dict[str, Any]] = field(default_factory=dict)  # of its harness.toml
     searched: bool = False  # the row is there only with --from-search
 
 

@@ -6,22 +6,28 @@ from pathlib import Path
 
 from metaharness import storage
 from metaharness.evaluation.measurement import Cost
-from metaharness.report.figures import dollars, gain, score
+from metaharness.evaluation.statistics import paired_gain
+from metaharness.report.figures import dollars, points, score
 from metaharness_rl.comparison import StudyResult, StudyRow
 
 Grid = list[list[str]]  # the first row is the header
+UNITS = "turns", "meta-actions", "tokens", "dollars"
 
 
 def tables(result: StudyResult) -> dict[str, Grid]:
     rows = result.rows
     parts = sorted({name for row in rows for name in row.parts})
-    success = [["", *parts, "gain over its start", "training minutes"]]
-    cost = [["", "turns", "meta-actions", *(f"{unit} a success" for unit in UNITS)]]
+    success = [["", *parts, "gain over the first row", "gain over its start", "training minutes"]]
+    cost = [["", "lessons", "turns", "meta-actions", *(f"{unit} a success" for unit in UNITS)]]
     for row in rows:
         scores = (score(row.parts[name].score) if name in row.parts else "" for name in parts)
+        first = None if row is rows[0] else paired_gain(rows[0].by_task, row.by_task)
+        gains = (
+            points(each.mean, each.low, each.high) if each else "" for each in (first, row.gain)
+        )
         minutes = f"{row.training_seconds / 60:.1f}" if row.training_seconds else ""
-        success.append([row.title, *scores, gain(row.gain) if row.gain else "", minutes])
-        each = f"{row.episode.turns:.1f}", f"{row.episode.meta_actions:.2f}"
+        success.append([row.title, *scores, *gains, minutes])
+        each = str(row.lessons), f"{row.episode.turns:.1f}", f"{row.episode.meta_actions:.2f}"
         cost.append([row.title, *each, *_costs(row.success)])
     by_type = {f"Success by task type, {part}": _by_type(rows, part) for part in parts}
     return {
@@ -29,9 +35,6 @@ def tables(result: StudyResult) -> dict[str, Grid]:
         "Cost of an episode, and of a success with the failures counted in": cost,
         **{title: grid for title, grid in by_type.items() if len(grid) > 1},
     }
-
-
-UNITS = "turns", "meta-actions", "tokens", "dollars"
 
 
 def _costs(cost: Cost | None) -> list[str]:

@@ -3,10 +3,10 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -25,7 +25,8 @@ from metaharness.harness.sources import Harness, Tree, load_harness, named, with
 from metaharness.harness.trees import tree_hash
 from metaharness.models import load_model
 from metaharness_rl import preflight
-from metaharness_rl.data import data_files, read_examples
+from metaharness_rl.collect import Collected
+from metaharness_rl.data import CARD, data_files, read_examples
 from metaharness_rl.launch import launch
 from metaharness_rl.recipe import Settings
 from metaharness_rl.results import Trained, read_metrics, spent_in
@@ -33,6 +34,7 @@ from metaharness_rl.results import Trained, read_metrics, spent_in
 log = logging.getLogger("metaharness")
 
 SCRATCH = "scratch"
+S = TypeVar("S", bound=Settings)
 
 
 def run_sft(data: Path, settings: Settings, out: Path | None = None) -> Trained:
@@ -41,6 +43,8 @@ def run_sft(data: Path, settings: Settings, out: Path | None = None) -> Trained:
     counts = [sum(1 for _ in read_examples(path)) for path in files]
     if not counts[0]:
         raise InputError(f"{files[0]} has no row.")
+    if (data / CARD).is_file() and storage.load(data / CARD, Collected).stop_reason != "complete":
+        log.warning(f"The collection in {data} stopped early. Run it again for the rest.")
     harness = {}
     if (data / "harness").is_dir():
         harness = with_memory(*(tree.files for tree in load_harness(str(data / "harness"))))
@@ -51,7 +55,7 @@ def run_sft(data: Path, settings: Settings, out: Path | None = None) -> Trained:
     def train(folder: Path) -> Any:
         own = settings
         if settings.model == SCRATCH:
-            own = replace(settings, model=str(scratch_model([data], settings, folder / SCRATCH)))
+            own = replace(settings, model=str(_scratch_model(files[0], settings, folder / SCRATCH)))
         arguments = own, data, harness, folder
         return launch(
             "metaharness_rl.training.sft:train", *arguments, processes=own.machine.processes
@@ -78,12 +82,12 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
     return _run("grpo", fixed, out, train)
 
 
-def scratch_model(data: Sequence[Path], settings: Settings, folder: Path) -> Path:
-    """A model with random weights, whose tokenizer has the words of these train files."""
+def _scratch_model(rows: Path, settings: Settings, folder: Path) -> Path:
+    """A model with random weights, whose tokenizer has the words of these rows."""
     if not folder.exists():
         from metaharness_rl.scratch import build
 
-        examples = (each for path in data for each in read_examples(data_files(path)[0]))
+        examples = read_examples(rows)
         texts = (turn["content"] for each in examples for turn in (*each.prompt, *each.completion))
         build(texts, settings.scratch, partial := folder.with_suffix(".partial"), settings.seed)
         partial.rename(folder)
@@ -95,6 +99,10 @@ def with_consolidator(settings: Settings, harness: Harness) -> Settings:
     grpo = settings.grpo
     if not (grpo.learn and harness.blueprint.learns):
         return replace(settings, grpo=replace(grpo, learn=False, consolidator=""))
+    if not grpo.consolidator and any(
+        r.partition("=")[0].strip() == "consolidator" for r in settings.role
+    ):
+        return settings
     if not (name := grpo.consolidator or settings.teacher.model):
         raise InputError(
             "The harness learns between updates, and that needs a model. Give --consolidator "
@@ -125,7 +133,7 @@ async def check_episodes(
         return learner.memory, {"tasks": tasks, "role": bench.identities}
 
 
-def located(settings: Settings) -> Settings:
+def located(settings: S) -> S:
     """A model may be named as `eval` names it, or by the folder of the run that trained it."""
     name = settings.model.removeprefix("local/").removeprefix("vllm/")
     folder = Path(name).expanduser()

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from metaharness import storage
-from metaharness.errors import InputError
-from metaharness.evaluation.evaluate import EvalResult
+from metaharness.errors import CannotResume, InputError
+from metaharness.evaluation.evaluate import EvalResult, evaluate
 from metaharness.evaluation.stopping import Ending
 from metaharness.harness.sources import load_harness
 from metaharness.options import Options
 from metaharness_rl import plan, stages
-from metaharness_rl.collect import Collected, collect
+from metaharness_rl.collect import collect_runs
 from metaharness_rl.comparison import StudyResult, StudyRow, compared
+from metaharness_rl.data import CARD
 from metaharness_rl.launch import launch
 from metaharness_rl.recipe import Row
 from metaharness_rl.report import write_report
@@ -50,7 +50,11 @@ class Study:
                     self._data[key] = self._collect(row)
             for key in plan.order(self.rows):
                 log.info(f"Row: {self.rows[key].title or key}")
-                done[key] = self._take(key, done)
+                try:
+                    done[key] = self._take(key, done)
+                except CannotResume as error:
+                    way_out = "give the row another name, which leaves the other rows as they are"
+                    raise CannotResume(error.change, way_out) from None
         rows = [done[key] for key in self.rows if key in done]
         ending, cost = self._ending, spent_in([self.folder])
         result = StudyResult(str(self.folder), self.split, rows, cost, ending.reason, ending.detail)
@@ -58,34 +62,35 @@ class Study:
         return result
 
     def _collect(self, row: Row) -> Path:
-        """Rows with the same harness and teacher share their data."""
-        first = next(k for k, r in self.rows.items() if plan.lessons(r) == plan.lessons(row))
-        out, teacher = self.folder / "data" / first, row.teacher
-        if first not in self._data:
-            options = plan.teacher_options(row)
-            result = collect(
-                row.harness,
-                row.tasks,
-                teacher.model,
-                self._placed(options, out),
-                online=teacher.learn,
-                trust=row.trust,
-                min_score=teacher.min_score,
-                validation=teacher.validation,
+        teacher, run = row.teacher, self.folder / "teachers" / plan.teaching(row)
+        arguments = (
+            row.harness,
+            row.tasks,
+            teacher.model,
+            self._placed(plan.teacher_options(row), run),
+        )
+        played = evaluate(*arguments, split="train", online=teacher.learn, trust=row.trust)
+        self._require_complete(played)
+        log.info(f"The teacher scored {played.score:.1%} in {played.scored:,} episodes.")
+        out = self.folder / "data" / f"{run.name}-{teacher.min_score:g}-{teacher.validation:g}"
+        if not (out / CARD).exists():
+            collect_runs(
+                [str(run)], out, min_score=teacher.min_score, validation=teacher.validation
             )
-            self._require_complete(result)
-            log.info(f"The teacher won {result.wins:,} of {result.episodes:,} episodes.")
         return out
 
     def _take(self, key: str, done: dict[str, StudyRow]) -> StudyRow:
-        row, out = self._started(self.rows[key]), self.folder / "rows" / key
+        row, out = self.rows[key], self.folder / "rows" / key
+        if row.start:
+            row = replace(row, model=str(self._trained[row.start].model))
         harness, memory = row.harness, self._memory(row)
         if row.train:
-            row = replace(row, budget_usd=self._left(out))
             if row.train == "sft":
                 trained = stages.run_sft(self._data[key], row, out)
             else:
-                trained = stages.run_grpo(row, out, memory)
+                trained = stages.run_grpo(
+                    replace(row, budget_usd=self._cap(out, row.budget_usd)), out, memory
+                )
             self._require_complete(trained)
             assert trained.model and trained.harness
             self._trained[key] = trained
@@ -101,36 +106,29 @@ class Study:
         self._require_complete(result)
         return compared(key, row, harness, result, self._trained.get(key), done.get(row.start))
 
-    def _started(self, row: Row) -> Row:
-        """The row with the folder of the model that it starts from."""
-        if row.start:
-            return replace(row, model=str(self._trained[row.start].model))
-        if row.model == stages.SCRATCH and not row.frozen:
-            key = storage.digest(row.scratch, row.seed)[:8]
-            data, folder = list(dict.fromkeys(self._data.values())), self.folder / f"scratch-{key}"
-            return replace(row, model=str(stages.scratch_model(data, row, folder)))
-        return row
-
     def _memory(self, row: Row) -> Path | None:
         """That of the row named; or else of the row started from, if it has the same harness."""
         if not (source := self._trained.get(row.memory_of or row.start)):
             return None
         same = load_harness(str(source.harness))[0].hash == load_harness(row.harness)[0].hash
         memory = Path(str(source.harness), "memory")
+        if row.memory_of and not memory.is_dir():
+            log.warning(f"The row {row.memory_of} has no memory, so this one reads none from it.")
         return memory if memory.is_dir() and (same or row.memory_of) else None
 
     def _placed(self, options: Options, out: Path) -> Options:
-        return dataclasses.replace(options, out=out, budget_usd=self._left(out))
+        return dataclasses.replace(options, out=out, budget_usd=self._cap(out, options.budget_usd))
 
-    def _left(self, stage: Path) -> float | None:
-        """A stage's cap is the study's, less what the other stages have spent."""
+    def _cap(self, stage: Path, own: float | None) -> float | None:
+        """The row's own cap, within what the other stages have left of the study's."""
         if self.budget_usd is None:
-            return None
+            return own
         if (spent := spent_in([self.folder])) is None:
             raise InputError(f"{self.folder} has made calls of no known price, so it has no cap.")
-        return max(self.budget_usd - spent + (spent_in([stage]) or 0), 0)
+        left = max(self.budget_usd - spent + (spent_in([stage]) or 0), 0)
+        return left if own is None else min(left, own)
 
-    def _require_complete(self, stage: Collected | Trained | EvalResult) -> None:
+    def _require_complete(self, stage: Trained | EvalResult) -> None:
         if stage.stop_reason != "complete":
             self._ending = Ending(stage.stop_reason, stage.stop_detail)
             raise _Stopped

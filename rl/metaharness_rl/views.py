@@ -36,7 +36,8 @@ def _collected(result: Collected) -> None:
     )
     for reason, count in result.left_out.items():
         say(f"Left out, {reason}: {count:,}")
-    say(f"Next: metaharness train sft {shlex.quote(result.run_dir)} --recipe RECIPE")
+    if result.stop_reason == "complete":
+        say(f"Next: metaharness train sft {shlex.quote(result.run_dir)} --recipe RECIPE")
 
 
 def _trained(result: Trained) -> None:

@@ -46,13 +46,21 @@ def test_a_script_that_cannot_be_found_is_refused_at_once(body, name, message):
         script(body, name)
 
 
+async def test_a_script_that_returns_no_text_stops_the_run():
+    with pytest.raises(Refused, match="must return text, not 3"):
+        await script("return 3").complete(ask(), 0)
+
+
 @pytest.mark.parametrize(
-    ("body", "message"),
-    [("1 / 0", r"ZeroDivisionError.*player.py, line 2"), ("return 3", "must return text, not 3")],
+    ("fault", "message"),
+    [("1 / 0", "raised ZeroDivisionError"), ("__import__('time').sleep(3)", "took 0.5 seconds")],
 )
-async def test_a_failing_script_stops_the_run(body, message):
-    with pytest.raises(Refused, match=message):
-        await script(body).complete(ask(), 0)
+def test_a_script_that_raises_or_stalls_loses_that_episode_alone(fault, message):
+    script(f"return '<action>win</action>' if 'game 2' in str(request) else {fault}")
+    Path("metaharness.toml").write_text('[models.m]\nmodel = "python/player:reply"\ntimeout = 0.5')
+    found = run("react", environment("game", tasks="unsplit=[1, 2]"), "m", retries=0).measurement
+    assert (found.scored, found.errored) == (1, 1)
+    assert message in found.failures["errored"]
 
 
 def test_a_script_plays_an_episode():

@@ -110,6 +110,13 @@ def test_native_tool_calls_are_rows_that_datasets_loads(provider):
     assert [tool["function"]["name"] for tool in row["tools"]] == ["act", "finish"]
 
 
+def test_the_command_exports_a_collection_again_for_free(provider):
+    provider.policy = script("win")
+    api.collect("react", environment("game", tasks=SPLITS), MODEL, Options(out="data"))
+    done = cli("train", "collect", "--from-run", "data", "--validation", 0, "--json")
+    assert json.loads(done.stdout)["train_rows"] == len(provider.requests) == 8
+
+
 def test_the_command_wants_a_teacher_or_a_run(project):
     for arguments in ["bpe"], ["--from-run", "x", "--limit", 3]:
         done = cli("train", "collect", *arguments)

@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from trl import SFTTrainer
 
 from metaharness.errors import InputError
 from metaharness.traces.events import Answered, Asked
@@ -16,6 +17,7 @@ from metaharness.types import Message, Reply, Sampling
 from metaharness_rl.recipe import Scratch
 from metaharness_rl.recipes import load_recipe
 from metaharness_rl.scratch import build
+from metaharness_rl.training import sft
 from metaharness_rl.training.grpo import new_trainer
 from metaharness_rl.training.rows import Rollout, Row, merged, micro_batches
 
@@ -103,6 +105,22 @@ def test_the_gradient_is_the_policy_gradient(trainer, rank, kl, tokens):
     assert max(gradient.abs().max() for gradient in expected) > 1e-2
     for weight, gradient in zip(trained(own.model), expected, strict=True):
         torch.testing.assert_close(weight.grad, gradient, atol=1e-5, rtol=1e-4)
+
+
+def test_sft_takes_the_step_that_trl_s_own_loss_takes(tmp_path, monkeypatch):
+    build(WORDS, Scratch(hidden=16, layers=2, heads=2, intermediate=16), tmp_path / "model", 0)
+    rows = sft.as_dataset([([7] * 9 + [8] * n, [9, 10, 11][: 1 + n % 3]) for n in range(8)])
+    changes = "report_to=[]", "sft.batch=8", "sft.epochs=2", "machine.micro_batch_tokens=80"
+    settings, logs = load_recipe(str(Path(__file__).with_name("toy.toml")), changes), []
+    for kind in sft.ReplyTrainer, SFTTrainer:
+        monkeypatch.setattr(sft, "ReplyTrainer", kind)
+        model = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+        tokenizer = AutoTokenizer.from_pretrained(tmp_path / "model")
+        own = sft.new_trainer(settings, model, tokenizer, rows, None, tmp_path / "out")
+        own.train()
+        assert own.args.gradient_accumulation_steps == 2
+        logs.append([e[name] for e in own.state.log_history[:2] for name in ("loss", "grad_norm")])
+    assert logs[0] == pytest.approx(logs[1], rel=1e-4)
 
 
 def test_only_reply_tokens_reach_the_output_layer(trainer):

@@ -3,9 +3,11 @@ from pathlib import Path
 import pytest
 
 from metaharness.api import InputError
-from metaharness_rl import api
+from metaharness.harness.sources import load_harness
+from metaharness_rl import api, plan
 from metaharness_rl.recipe import Grpo, Reward, Sft
 from metaharness_rl.recipes import load_recipe, shipped
+from metaharness_rl.stages import with_consolidator
 from tests.rl.conftest import TOY
 
 
@@ -62,10 +64,43 @@ def test_a_fault_in_a_recipe_is_named(project, text, message):
         ("rows.big.frozen=nobody/x", "rows.big: Unknown prefix"),
         ('teacher.model=""', "SFT needs a teacher"),
         ("grpo.tasks=601", "there are 600 train tasks"),
-        ("rows.grpo-plain.harness=raect", "Did you mean 'react'"),
+        ("rows.new.title=New", "can do nothing before SFT"),
+        ("rows.sft.adjust.bpe.mod=always", "as a row adjusts it: .* unknown key 'mod'"),
+        ("model=./nowhere", "does not exist"),
+        ("rows.grpo.harness=raect", "Did you mean 'react'"),
     ],
 )
 def test_a_study_is_checked_before_anything_is_written(project, change, message):
     with pytest.raises(InputError, match=message):
         api.study(TOY, changes=[change])
     assert not any(project.iterdir())
+
+
+def test_a_model_that_cannot_load_is_found_before_the_teacher_is_paid(project):
+    Path("model").mkdir()
+    Path("model/config.json").write_text("{}")
+    with pytest.raises(InputError, match="could not be loaded"):
+        api.study(TOY, changes=["model=model"])
+    assert not Path("traces").exists()
+
+
+def test_rows_share_a_teacher_s_episodes_unless_it_would_play_otherwise():
+    def teaching(*changes):
+        return plan.teaching(load_recipe(TOY, changes).rows["sft"])
+
+    same = "seed=1", "teacher.min_score=0.5", "teacher.concurrency=2", "sft.epochs=1"
+    assert teaching(*same) == teaching() != teaching("teacher.tasks=5")
+
+
+@pytest.mark.parametrize(
+    ("changes", "bound"),
+    [
+        ([], "teacher"),
+        (['role=["consolidator=cheap"]'], "cheap"),
+        (['role=["consolidator=cheap"]', "grpo.consolidator=own"], "own"),
+    ],
+)
+def test_the_teacher_consolidates_only_if_no_other_model_is_named(changes, bound):
+    settings = load_recipe(TOY, ["teacher.model=teacher", *changes])
+    roles = with_consolidator(settings, load_harness("bpe")[0]).role
+    assert roles[-1] == f"consolidator={bound}"

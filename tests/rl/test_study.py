@@ -18,6 +18,7 @@ extends = {json.dumps(TOY)}
 title = "A | frontier"
 frozen = "{MODEL}"
 harness = "react"
+adjust.context.history = 2
 [rows.searched]
 searched = true
 frozen = "{TEACHER}"
@@ -39,13 +40,14 @@ def test_from_a_search_to_the_report(provider):
     Path("recipe.toml").write_text(RECIPE)
     arguments = "train", "study", "recipe.toml", "--from-search", "search", "--out", "study"
 
-    stopped = json.loads(cli(*arguments, "--budget-usd", 0.001, "--json").stdout)
+    stopped = json.loads(cli(*arguments, "--set", "rows.big.budget_usd=0.001", "--json").stdout)
     assert (stopped["stop_reason"], stopped["cost_usd"]) == ("budget", 0)
-    result = api.study("recipe.toml", from_search="search", out="study")
+    result = api.study("recipe.toml", changes=["budget_usd=5"], from_search="search", out="study")
     big, searched, grpo, sft = result.rows
     assert result.stop_reason == "complete"
     assert result.cost_usd == pytest.approx(4 * big.episode.usd)
     assert (big.success, big.episode.turns, len(provider.requests)) == (None, 6, 24)
+    assert provider.requests[-1].text.count("Result:") <= 2
     wins = sum(searched.by_task.values())
     assert searched.success.turns == pytest.approx(4 * searched.episode.turns / wins)
     assert grpo.training_seconds > sft.training_seconds > 0

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from metaharness.harness.sources import load_harness
+from metaharness.harness.trees import write_folder
 from metaharness.types import Message, Request
 from metaharness_rl.teacher import reply
 from tests.scenes import run, traces
@@ -38,9 +39,13 @@ def prompts(harness, *actions):
     return [request.messages[0].content for request in traces(result)[0].requests()]
 
 
-@pytest.mark.parametrize("harness", ["compact-always", "compact-bpe", "compact-react"])
-def test_it_wins_games_of_every_type_from_short_prompts(harness):
-    result = run(harness, "household", TEACHER, "train", True, limit=24, max_turns=70)
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("compact-bpe", "always"), ("compact-bpe", "on_request"), ("compact-react", "environment")],
+)
+def test_it_wins_games_of_every_type_from_short_prompts(name, mode):
+    write_folder(Path("h"), load_harness(name)[0].with_setting("bpe.mode", mode).files)
+    result = run("h", "household", TEACHER, "train", True, limit=24, max_turns=70)
     assert result.score >= 0.95
     sizes = [len(r.messages[0].content.split()) for t in traces(result) for r in t.requests()]
     assert sum(sizes) / len(sizes) < 80
@@ -96,11 +101,6 @@ def test_without_meta_actions_both_harnesses_show_the_same():
     actions = "go to drawer 1", "open drawer 1", "go to garbagecan 1", "fly", "", "inventory"
     bpe = [prompt.replace("plan nothing\n", "") for prompt in prompts("compact-bpe", *actions)]
     assert bpe == prompts("compact-react", *actions)
-
-
-def test_the_always_harness_differs_only_in_its_settings():
-    always, bpe = (load_harness(name)[0].files for name in ("compact-always", "compact-bpe"))
-    assert {name for name in always | bpe if always[name] != bpe[name]} == {"harness.toml"}
 
 
 def test_views_come_only_on_request_and_take_any_words():

@@ -1,6 +1,7 @@
 """SFT and GRPO as the commands run them, on a tiny model."""
 
 import json
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -85,6 +86,9 @@ def test_sft_killed_and_resumed_ends_with_the_same_weights(project, toy):
     torch.testing.assert_close(weights("cut"), weights(toy / "sft"), atol=0, rtol=0)
     with pytest.raises(InputError, match=r"sft\.epochs has changed from 4\.0 to 5\.0"):
         api.sft(toy / "data", TOY, changes=["sft.epochs=5"], out="cut")
+    shutil.rmtree("cut/checkpoints")
+    with pytest.raises(InputError, match="--model has changed"):
+        api.sft(toy / "data", TOY, changes=[f"model={toy / 'sft'}"], out="cut")
 
 
 def test_lora_is_merged_into_an_ordinary_folder_and_long_rows_are_counted(project, toy):

@@ -1,7 +1,6 @@
 """Tunes the settings that a harness declares under `[knobs]`, one at a time, with no model."""
 
 from collections import Counter
-from typing import Any
 
 import tomlkit
 
@@ -38,7 +37,10 @@ class Knobs:
         for knob in sorted(knobs, key=lambda knob: turns[knob]):
             for value in knobs[knob]:
                 title = f"Set {knob} to {tomlkit.item(value).as_string()}"
-                if title not in proposed and _settings(new := _set(base, knob, value)) not in tried:
+                if (
+                    title not in proposed
+                    and _settings(new := base.with_setting(knob, value)) not in tried
+                ):
                     workspace.parent = parent
                     write_folder(workspace.candidate, new.files)
                     workspace.write(HYPOTHESIS, f"{title}\n")
@@ -48,10 +50,3 @@ class Knobs:
 
 def _settings(harness: Harness) -> Settings:
     return toml.decode(harness.files["harness.toml"], Settings, "harness.toml")
-
-
-def _set(harness: Harness, knob: str, value: Any) -> Harness:
-    table, _, key = knob.partition(".")
-    document = tomlkit.parse(harness.blueprint.files["harness.toml"])
-    document.setdefault(table, tomlkit.table())[key] = value
-    return Harness(harness.files | {"harness.toml": tomlkit.dumps(document).encode()})

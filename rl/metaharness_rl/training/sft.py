@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import torch
 from datasets import Dataset
 from transformers import PreTrainedTokenizerBase
 from trl.trainer.sft_config import SFTConfig
@@ -17,11 +18,27 @@ from metaharness_rl.data import Example, data_files, read_examples
 from metaharness_rl.recipe import Settings
 from metaharness_rl.training import setup
 from metaharness_rl.training.fitting import fit
+from metaharness_rl.training.packing import allow_packing
+from metaharness_rl.training.scoring import score_replies
 
 log = logging.getLogger("metaharness")
 
 IGNORED = -100
 LOGS = 25  # in a run
+
+
+class ReplyTrainer(SFTTrainer):
+    """TRL's loss, without the work on padding, on a shared prefix, or on a prompt's logits."""
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> torch.Tensor:
+        replies = inputs["labels"] != IGNORED
+        logprobs, _ = score_replies(self.accelerator, model, inputs["input_ids"], replies)
+        if num_items_in_batch is None:
+            return -logprobs.mean()
+        # The count is over all processes, whose gradients are then averaged.
+        return -logprobs.sum() * self.args.world_size / int(num_items_in_batch)
 
 
 def train(settings: Settings, data: Path, harness: Files, out: Path) -> dict[str, int]:
@@ -54,14 +71,14 @@ def new_trainer(
         per_device_train_batch_size=size,
         per_device_eval_batch_size=size,
         gradient_accumulation_steps=share // size,
-        train_sampling_strategy="group_by_length",
         eval_strategy="epoch" if held else "no",
         logging_steps=1 / LOGS,
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
     )
     parts = setup.trainer_parts(model, settings.sft)
-    return SFTTrainer(
+    allow_packing(model)
+    return ReplyTrainer(
         **parts, args=config, train_dataset=rows, eval_dataset=held, processing_class=tokenizer
     )
 

@@ -14,14 +14,14 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
-from torch.nn.functional import embedding
 from torch.nn.utils.rnn import pad_sequence
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 from metaharness.errors import InputError, MachineError
 from metaharness.models.local.conversation import render
-from metaharness_rl.training.packing import allow_packing, pack
+from metaharness_rl.training.packing import allow_packing
 from metaharness_rl.training.rows import Group, Row, merged, micro_batches, rows_of
+from metaharness_rl.training.scoring import score_replies
 
 log = logging.getLogger("metaharness")
 
@@ -136,27 +136,13 @@ class EpisodeTrainer(GRPOTrainer):
         return *scores, None
 
     def _scores(self, model: Any, rows: Sequence[Row]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The log-probability and entropy of each reply token. No other reaches the output layer.
-
-        Padding on the right needs no attention mask, which leaves SDPA its fastest kernel.
-        """
-        ids = pad_sequence([torch.tensor(row.prompt + row.reply) for row in rows], True)
-        ends = torch.tensor([(len(row.prompt), len(row)) for row in rows])
-        places = torch.arange(1, ids.shape[1])
-        real = (places < ends[:, 1:]).to(self.args.device)
-        chosen = real & (ends[:, :1] <= places).to(self.args.device)
-        ids, own = ids.to(self.args.device), self.accelerator.unwrap_model(model)
-        inputs, outputs = pack(ids[:, :-1], real, own.config)
-        with (
-            own.get_output_embeddings().register_forward_pre_hook(
-                lambda _, hidden: embedding(outputs[chosen], hidden[0].flatten(0, 1))
-            ),
-            self.accelerator.autocast(),
-        ):
-            logits = model(**inputs, use_cache=False).logits
-        scores = (logits.float() / self.temperature).log_softmax(-1)
-        entropies = -torch.linalg.vecdot(scores.detach().exp(), scores.detach())
-        return scores.gather(-1, ids[:, 1:][chosen][:, None]).T, entropies[None]
+        ids = [torch.tensor(row.prompt + row.reply) for row in rows]
+        replies = [torch.arange(len(row)) >= len(row.prompt) for row in rows]
+        padded, marked = (pad_sequence(each, True).to(self.args.device) for each in (ids, replies))
+        logprobs, entropies = score_replies(
+            self.accelerator, model, padded, marked, self.temperature
+        )
+        return logprobs[None], entropies[None]
 
     def _report(self, weights: Sequence[int], **rows: int) -> None:
         """TRL's figures are a mean for each round of micro-batches. Make them means over tokens."""
