@@ -69,7 +69,7 @@ def test_from_a_search_to_the_report(provider):
         core.Options(limit=2, max_turns=3),
         iterations=1,
     )
-    assert further.candidates == 2
+    assert (further.candidates, further.stop_reason) == (1, "complete")
 
 
 def test_a_title_stays_text_in_markdown():

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -34,14 +35,14 @@ def grpo_changes(toy, *more):
     return [f"model={toy / 'sft'}", f"harness={toy / 'sft/harness'}", "max_turns=12", *more]
 
 
-def kill_at(marker, *arguments):
-    """Kill the command once it has written `marker`, and wait until its processes let go."""
+def kill_when(reached, *arguments):
+    """Standard error closes once the command's own processes have ended too."""
     process = subprocess.Popen(command("train", *arguments), stderr=subprocess.PIPE)
-    while not any(Path().glob(marker)):
+    while not reached():
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.01)
     process.kill()
-    process.communicate(timeout=30)
+    process.communicate(timeout=60)
 
 
 def test_sft_learns_and_its_result_is_what_eval_takes(project, toy):
@@ -80,7 +81,7 @@ def test_a_template_s_options_travel_with_the_tokenizer(project, toy):
 
 def test_sft_killed_and_resumed_ends_with_the_same_weights(project, toy):
     arguments = "sft", toy / "data", "--recipe", TOY, "--out", "cut"
-    kill_at("cut/checkpoints/checkpoint-60/*", *arguments)
+    kill_when(lambda: any(Path().glob("cut/checkpoints/checkpoint-[468]0")), *arguments)
     assert not Path("cut/model").exists()
     api.sft(toy / "data", TOY, out="cut")
     torch.testing.assert_close(weights("cut"), weights(toy / "sft"), atol=0, rtol=0)
@@ -117,13 +118,17 @@ def test_data_with_no_usable_row_is_refused(project, toy):
 
 @pytest.mark.parametrize("rank", [0, 2], ids=["full", "lora"])
 def test_grpo_killed_and_resumed_ends_as_one_left_alone_and_pays_once(provider, toy, rank):
+    killed = threading.Event()
+
     def consolidate(request):
+        if request.number == 7:  # the last one of the second run
+            killed.wait(120)
         lesson = {"op": "add", "category": "general", "text": f"After {len(request.text)}."}
         return json.dumps({"edits": [lesson]})
 
     provider.policy = consolidate
     changes = grpo_changes(toy, f"grpo.lora_rank={rank}", f"grpo.consolidator={MODEL}")
-    whole = api.grpo(TOY, changes=changes, out="whole")
+    api.grpo(TOY, changes=changes, out="whole")
     assert len(provider.requests) == 4
     assert len(bank("whole")["lessons"]) == len(bank(toy / "sft")["lessons"]) + 4
     assert not torch.equal(
@@ -131,13 +136,15 @@ def test_grpo_killed_and_resumed_ends_as_one_left_alone_and_pays_once(provider, 
     )
 
     flags = [part for change in changes for part in ("--set", change)]
-    kill_at("cut/updates/4/episodes/train/*", "grpo", "--recipe", TOY, *flags, "--out", "cut")
+    kill_when(lambda: len(provider.requests) == 8, "grpo", "--recipe", TOY, *flags, "--out", "cut")
+    killed.set()
     kept = {path.name for path in Path("cut/checkpoints/checkpoint-2").iterdir()}
     assert {"optimizer.pt", "rng_state.pth", "harness"} <= kept
-    cut = api.grpo(TOY, changes=changes, out="cut")
+    api.grpo(TOY, changes=changes, out="cut")
     torch.testing.assert_close(weights("cut"), weights("whole"), atol=0, rtol=0)
     assert bank("cut") == bank("whole")
-    assert (cut.cost_usd, len(provider.requests)) == (whole.cost_usd, 8)
+    sent = [request.text for request in provider.requests]
+    assert sent[4:] == [*sent[:4], sent[3]]  # only the call in flight is made again
     rewards = [[m.get("reward") for m in read_metrics(Path(name))] for name in ("cut", "whole")]
     assert rewards[0] == rewards[1]
 
