@@ -12,10 +12,16 @@ from metaharness.types import Record
 TRAIN, VALIDATION, CARD = "train.jsonl", "validation.jsonl", "data.json"
 
 
+class Call(TypedDict):
+    id: NotRequired[str]
+    type: NotRequired[str]
+    function: dict[str, Any]
+
+
 class Turn(TypedDict):
     role: Literal["system", "user", "assistant", "tool"]
     content: str
-    tool_calls: NotRequired[list[dict[str, Any]]]
+    tool_calls: NotRequired[list[Call]]
     tool_call_id: NotRequired[str]
 
 
@@ -28,6 +34,10 @@ class Example(Record, frozen=True):
     teacher: str = ""
     trace: str = ""
     call: int = 0  # in that trace
+
+    def __post_init__(self) -> None:
+        if self.completion[0]["role"] != "assistant":
+            raise ValueError("The completion's role must be assistant")
 
 
 def data_files(data: Path) -> tuple[Path, Path | None]:

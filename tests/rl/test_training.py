@@ -108,7 +108,13 @@ def test_lora_is_merged_into_an_ordinary_folder_and_long_rows_are_counted(projec
 
 def test_data_with_no_usable_row_is_refused(project, toy):
     row = {"prompt": [{"role": "user", "content": "go"}]}
-    for rows, message in ([], "has no row"), ([row], "line 1: .*`completion`"):
+    call = {"role": "assistant", "content": "", "tool_calls": [{"name": "act"}]}
+    for rows, message in [
+        ([], "has no row"),
+        ([row], "line 1: .* field `completion`"),
+        ([row | {"completion": row["prompt"]}], "role must be assistant"),
+        ([row | {"completion": [call]}], "field `function`"),
+    ]:
         write_rows("rows.jsonl", rows)
         with pytest.raises(InputError, match=message):
             api.sft("rows.jsonl", TOY)

@@ -38,7 +38,7 @@ class ReplyTrainer(SFTTrainer):
         if num_items_in_batch is None:
             return -logprobs.mean()
         # The count is over all processes, whose gradients are then averaged.
-        return -logprobs.sum() * self.args.world_size / int(num_items_in_batch)
+        return -logprobs.sum() * float(self.args.world_size / num_items_in_batch)
 
 
 def train(settings: Settings, data: Path, harness: Files, out: Path) -> dict[str, int]:
