@@ -84,7 +84,7 @@ def trainer_parts(model: PreTrainedModel, fitting: Fitting) -> dict[str, Any]:
 def config_parts(settings: Settings, fitting: Fitting, out: Path) -> dict[str, Any]:
     """The arguments that SFTConfig and GRPOConfig share."""
     gpu = settings.machine.device == "cuda"  # on a CPU, bf16 and recomputing are far slower
-    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(out / "tensorboard"))
+    os.environ["TENSORBOARD_LOGGING_DIR"] = str(out / "tensorboard")  # its only setting
     return {
         "output_dir": str(out / "checkpoints"),
         "run_name": out.name,
