@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from metaharness.errors import InputError, Refused
 from metaharness.start.doctor import Check, run_check
 from metaharness_rl import footprint, preflight, stages
-from metaharness_rl.recipe import Settings
+from metaharness_rl.recipe import SCRATCH, Settings
 from metaharness_rl.recipes import load_recipe
 
 ASSUMED_CARD = 80 * 10**9  # where there is none to ask
@@ -29,7 +29,7 @@ def check_recipe(name: str) -> list[Check]:
 def _checks(settings: Settings, stage: Literal["sft", "grpo"]) -> list[Check]:
     settings = preflight.with_sampler(stages.located(settings))
     checks = preflight.checks(settings, stage)
-    if settings.machine.device == "cuda" and settings.model != stages.SCRATCH:
+    if settings.machine.device == "cuda" and settings.model != SCRATCH:
         checks[f"{stage} memory"] = partial(_memory, settings, stage)
     return [run_check(name, check) for name, check in checks.items()]
 

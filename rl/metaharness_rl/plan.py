@@ -13,11 +13,11 @@ from metaharness.models.local.model import TEMPLATE_OPTIONS
 from metaharness.options import Options
 from metaharness.storage import digest
 from metaharness_rl import preflight, stages
-from metaharness_rl.recipe import Row
+from metaharness_rl.recipe import SCRATCH, Row
 
 
 def order(rows: dict[str, Row]) -> list[str]:
-    """The rows as they are listed, but each after those that it needs."""
+    """The rows, each after those that it needs."""
     needs = {key: [name for name in (r.start, r.memory_of) if name] for key, r in rows.items()}
     trained = [key for key, row in rows.items() if row.train]
     for key, names in needs.items():
@@ -93,7 +93,7 @@ def _check_row(key: str, row: Row, split: str) -> dict[str, Estimate]:
         raise InputError("A frozen model is not trained. Remove `frozen`, or `train` and `start`.")
     if row.train == "sft" and row.memory_of:
         raise InputError("An SFT row has its teacher's bank. Remove `memory_of`.")
-    if row.model == stages.SCRATCH and not (row.train == "sft" or row.start or row.frozen):
+    if row.model == SCRATCH and not (row.train == "sft" or row.start or row.frozen):
         raise InputError("A model from scratch can do nothing before SFT. Give the row a `start`.")
     model, options = evaluated_model(row), evaluation_options(row)
     guess = estimate_eval(row.harness, row.tasks, model, options, split=split, trust=row.trust)
@@ -113,7 +113,7 @@ def check_machine(rows: dict[str, Row]) -> None:
     own = [stages.located(row) for row in rows.values() if not row.frozen]
     for row in own:
         preflight.ready(row, row.train or "eval")
-    for model in {row.model for row in own if not row.start} - {stages.SCRATCH}:
+    for model in {row.model for row in own if not row.start} - {SCRATCH}:
         from metaharness.models.local.checkpoint import load_checkpoint
 
         try:

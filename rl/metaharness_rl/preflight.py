@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from metaharness.errors import InputError, Refused, nearest
 from metaharness_rl import footprint
-from metaharness_rl.recipe import Settings
+from metaharness_rl.recipe import SCRATCH, Settings
 from metaharness_rl.versions import install, require_versions
 
 log = logging.getLogger("metaharness")
@@ -36,7 +36,7 @@ def ready(settings: Settings, stage: Stage) -> Settings:
         if stage != "sft" and settings.machine.sampler == "auto" and not find_spec("vllm"):
             slower = "vLLM is not installed, so rollouts run through transformers, which is slower."
             _say_once(logging.INFO, f"{slower} {install('gpu')}")
-        if stage != "eval" and settings.model != "scratch":
+        if stage != "eval" and settings.model != SCRATCH:
             with suppress(Refused):  # loading the model will say what is wrong with its name
                 card = smallest_card(settings).memory
                 if excess := footprint.excess(chosen, stage, card):
@@ -64,7 +64,7 @@ def checks(settings: Settings, stage: Stage) -> dict[str, Callable[[], str]]:
     if stage != "eval":
         every[stage] = partial(_fitting, settings, stage)
         every["report_to"] = partial(_trackers, settings.report_to)
-    if settings.model == "scratch":
+    if settings.model == SCRATCH:
         every["scratch"] = partial(_scratch, settings)
     return every
 

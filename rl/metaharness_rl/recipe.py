@@ -8,6 +8,8 @@ from msgspec import Meta, field
 from metaharness.options import Options
 from metaharness.toml import Table
 
+SCRATCH = "scratch"  # as `model`, one with random weights
+
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Weight = Annotated[float, Meta(ge=0, le=1e9)]

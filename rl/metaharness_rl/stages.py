@@ -28,12 +28,11 @@ from metaharness_rl import preflight
 from metaharness_rl.collect import Collected
 from metaharness_rl.data import CARD, data_files, read_examples
 from metaharness_rl.launch import launch
-from metaharness_rl.recipe import Settings
+from metaharness_rl.recipe import SCRATCH, Settings
 from metaharness_rl.results import Trained, read_metrics, spent_in
 
 log = logging.getLogger("metaharness")
 
-SCRATCH = "scratch"
 S = TypeVar("S", bound=Settings)
 
 
@@ -156,11 +155,8 @@ def _fixed(settings: Settings, *tables: str) -> dict[str, Any]:
 def _run(
     kind: str, fixed: dict[str, Any], out: Path | None, train: Callable[[Path], Any]
 ) -> Trained:
-    folder, ending, counts = (
-        Path(out or RUNS / f"{kind}-{storage.digest(fixed)[:8]}"),
-        Ending(),
-        None,
-    )
+    folder = Path(out or RUNS / f"{kind}-{storage.digest(fixed)[:8]}")
+    ending, counts = Ending(), None
     with claim(folder, f"train {kind}", fixed):
         if (folder / RESULT).exists():
             earlier: Trained = storage.load(folder / RESULT, Trained)

@@ -1,12 +1,12 @@
 """The decoder against the plainest generation there is: no cache, no batch, no padding."""
 
-from collections import Counter
+from collections import Counter, deque
 
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from metaharness.models.local.generation import Decoder, generate, sample
+from metaharness.models.local.generation import Decoder, sample
 from metaharness.models.local.sampler import Generation
 
 SIZE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 64}
@@ -36,6 +36,14 @@ def crowd():
         )
         for n in range(80)
     ]
+
+
+def generate(model, end_tokens, generations):
+    decoder, waiting = Decoder(model, end_tokens), deque(generations)
+    while waiting or decoder.running:
+        while waiting and decoder.has_room():
+            decoder.add(waiting.popleft())
+        decoder.step()
 
 
 @torch.no_grad()

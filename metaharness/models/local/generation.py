@@ -6,7 +6,6 @@ model's time goes to Python, not to arithmetic, so its prompts are prefilled tog
 """
 
 import math
-from collections import deque
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -136,17 +135,6 @@ class Decoder:
     def _extend(self, rows: list[Generation], logits: torch.Tensor) -> None:
         for row, token in zip(rows, sample(logits, rows), strict=True):
             row.append(token, self._end_tokens)
-
-
-def generate(
-    model: PreTrainedModel, end_tokens: Collection[int], generations: Sequence[Generation]
-) -> None:
-    """Run the generations to their ends."""
-    decoder, waiting = Decoder(model, end_tokens), deque(generations)
-    while waiting or decoder.running:
-        while waiting and decoder.has_room():
-            decoder.add(waiting.popleft())
-        decoder.step()
 
 
 def sample(logits: torch.Tensor, rows: Sequence[Generation]) -> list[int]:

@@ -45,13 +45,13 @@ def train(settings: Settings, data: Path, harness: Files, out: Path) -> dict[str
     setup.join_processes(settings)
     checkpoint = setup.open_checkpoint(settings)
     limit = min(settings.sft.max_tokens, checkpoint.context or settings.sft.max_tokens)
-    (rows, too_long), held = _dataset(data_files(data)[0], checkpoint.tokenizer, limit), None
+    path, validation = data_files(data)
+    rows, too_long = _dataset(path, checkpoint.tokenizer, limit)
     if not len(rows):
         raise InputError(f"All {too_long:,} rows of {data} are over sft.max_tokens, {limit:,}.")
     if too_long:
         log.warning(f"Rows over {limit:,} tokens, which are left out: {too_long:,}.")
-    if validation := data_files(data)[1]:
-        held, _ = _dataset(validation, checkpoint.tokenizer, limit)
+    held = _dataset(validation, checkpoint.tokenizer, limit)[0] if validation else None
     model = setup.open_model(settings, settings.sft)
     trainer = new_trainer(settings, model, checkpoint.tokenizer, rows, held or None, out)
     fit(trainer, settings, out, lambda: harness)
