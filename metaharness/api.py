@@ -3,7 +3,7 @@
 from metaharness.environments.alfworld.fetch import fetch
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import EvalResult, estimate_eval, evaluate
-from metaharness.options import Options
+from metaharness.options import Options, Strategy
 from metaharness.report.promotion import promote
 from metaharness.report.reading import compare, diff, log, show
 from metaharness.search.records import SearchResult
@@ -13,20 +13,31 @@ from metaharness.start.doctor import doctor
 from metaharness.start.play import play
 from metaharness.start.project import init
 from metaharness.traces.reader import read_trace
+from metaharness.trials.ablate import ablate, estimate_ablate
+from metaharness.trials.fork import fork
+from metaharness.trials.gate import estimate_gate, gate
+from metaharness.trials.transfer import estimate_transfer, transfer
 
 __all__ = [
     "EvalResult",
     "InputError",
     "Options",
     "SearchResult",
+    "Strategy",
+    "ablate",
     "compare",
     "demo",
     "diff",
     "doctor",
+    "estimate_ablate",
     "estimate_eval",
+    "estimate_gate",
     "estimate_search",
+    "estimate_transfer",
     "evaluate",
     "fetch",
+    "fork",
+    "gate",
     "init",
     "log",
     "play",
@@ -34,4 +45,5 @@ __all__ = [
     "read_trace",
     "search",
     "show",
+    "transfer",
 ]

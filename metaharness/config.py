@@ -9,14 +9,18 @@ import msgspec
 
 from metaharness import toml
 from metaharness.models import ModelTable
-from metaharness.options import Options
+from metaharness.options import Options, Strategy
 
 FILE = "metaharness.toml"
 
 _TYPES: dict[Any, Any] = {Path | None: str, Sequence[str]: list[str]}
-_SHARED = {"tasks": str, "model": str} | {
-    f.name: _TYPES.get(f.type, f.type) for f in fields(Options)
-}
+
+
+def _keys(group: Any) -> dict[str, Any]:
+    return {f.name: _TYPES.get(f.type, f.type) for f in fields(group)}
+
+
+_SHARED = {"tasks": str, "model": str} | _keys(Options)
 del _SHARED["out"]  # two runs cannot share a folder
 
 
@@ -27,7 +31,11 @@ def _table(name: str, keys: dict[str, Any]) -> Any:
 
 _KEYS = {
     "eval": _SHARED | {"split": str, "online": bool},
-    "search": _SHARED | {"proposer": str, "iterations": int, "guidance": str},
+    "search": _SHARED | {"proposer": str} | _keys(Strategy),
+    "gate": _SHARED | {"margin": float},
+    "ablate": _SHARED | {"margin": float},
+    "transfer": _SHARED,
+    "fork": _SHARED,
 }
 _Config = _table(
     "Config",
@@ -48,7 +56,7 @@ def model_tables() -> dict[str, ModelTable]:
 
 
 def defaults(command: str) -> dict[str, Any]:
-    """The file's top-level options, under those of its `[eval]` or `[search]` table."""
+    """The file's top-level options, under those of the command's own table."""
     document = msgspec.to_builtins(_read())
     shared = {key: value for key, value in document.items() if key in _KEYS[command]}
     return {**shared, **document.get(command, {})}

@@ -1,21 +1,39 @@
-"""The options that `eval` and `search` share. The command line is generated from this class."""
+"""The options of the commands that spend. The command line is generated from these classes."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
-from metaharness.errors import InputError
+from metaharness.errors import InputError, nearest
 
-ITERATIONS = 10  # of a search, unless the user sets them
+MARGIN = 2.0  # points that `gate` and `ablate` let pass, unless the user sets another
 
 # These may change when a run resumes. The memory and the roles are compared by what they name.
 _FREE = {"budget_usd", "budget_tokens", "budget_calls", "concurrency", "retries", "sandbox", "out"}
 
 
-def _option(default: Any, help: str, least: float | None = None) -> Any:
-    return field(default=default, metadata={"help": help, "least": least})
+def _option(default: Any, help: str, least: float | None = None, most: float = math.inf) -> Any:
+    return field(default=default, metadata={"help": help, "least": least, "most": most})
+
+
+def check_range(name: str, value: float, least: float, most: float = math.inf) -> None:
+    if not (least <= value <= most and value < math.inf):
+        wanted = f"from {least:g} to {most:g}" if most < math.inf else f"{least:g} or more"
+        raise InputError(f"{flag(name)} must be {wanted}, not {value}.")
+
+
+def _check(options: Any) -> None:
+    for option in fields(options):
+        name, value, limits = option.name, getattr(options, option.name), option.metadata
+        choices = [choice for choice in get_args(option.type) if isinstance(choice, str)]
+        if option.type == Sequence[str]:  # so that a list compares equal
+            object.__setattr__(options, name, (value,) if isinstance(value, str) else tuple(value))
+        elif choices and value not in choices:
+            raise InputError(f"{flag(name)} cannot be {value!r}. {nearest(str(value), choices)}")
+        elif value is not None and limits["least"] is not None:
+            check_range(name, value, limits["least"], limits["most"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,11 +69,7 @@ class Options:
     out: Path | None = _option(None, "The run's folder. The same folder resumes the run.")
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "role", tuple(self.role))  # so that a list compares equal
-        for option in fields(self):
-            value, least = getattr(self, option.name), option.metadata["least"]
-            if value is not None and least is not None and not least <= value < math.inf:
-                raise InputError(f"{flag(option.name)} must be {least:g} or more, not {value}.")
+        _check(self)
 
     def size_of(self, split: str) -> int | None:
         return getattr(self, f"{split}_size", None) or self.limit
@@ -64,6 +78,39 @@ class Options:
         """The options that change results, and so cannot change when a run resumes."""
         names = (f.name for f in fields(self) if f.name not in _FREE | {"memory", "role"})
         return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strategy:
+    """How a search looks."""
+
+    iterations: int = _option(10, "Proposals to ask for.", 0)
+    proposals: int = _option(1, "Proposals a round, written and raced side by side.", 1, 16)
+    guidance: str = _option("", "Your own words for the proposer.")
+    evidence: Literal["scores", "summaries", "traces"] = _option(
+        "traces", "What the proposer sees of train episodes."
+    )
+    risk: float = _option(
+        0.35, "End a race once a wrong call is less likely than this. 0 plays all of dev.", 0, 0.5
+    )
+    cheapest_within: float | None = _option(
+        None, "Choose the cheapest harness within this many points of the best score.", 0, 100
+    )
+    also_model: Sequence[str] = _option((), "A further model that every task is played with.")
+    control: Literal["none", "resample"] = _option(
+        "none", "resample: on test, also give the search's spend to the baseline, as attempts."
+    )
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+    @property
+    def margin(self) -> float | None:
+        return None if self.cheapest_within is None else self.cheapest_within / 100
+
+    def fixed(self) -> dict[str, Any]:
+        """Those that cannot change when a search resumes, besides its models."""
+        return {name: getattr(self, name) for name in ("evidence", "risk", "cheapest_within")}
 
 
 def flag(name: str) -> str:

@@ -170,6 +170,7 @@ class TaskSet:
     max_turns: int  # unless the user sets another limit
     labelled: bool = False  # a grade carries its label before any action
     notes: tuple[str, ...] = ()  # what the user should know of how the tasks were read
+    replayable: bool = True  # the same actions draw the same observations, and may be taken again
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,7 @@ class Tasks:
     test: Iterable[Any] = ()
     unsplit: Iterable[Any] = ()
     max_turns: int = 30
+    replayable: bool = True
 
 
 # Agents

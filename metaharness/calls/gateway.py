@@ -97,7 +97,7 @@ class Gateway:
     async def _attempt(self, request: Request, seed: int, keep: Keep) -> None:
         model = self.models[request.role]
         tokens, usd = worst_case(model, request)
-        call = await self.ledger.reserve(request.role, usd, tokens)
+        call = await self.ledger.reserve(request.role, usd, tokens, model.identity.get("model", ""))
         entry: Settled | Released | None = None
         try:
             if self._refused:

@@ -38,6 +38,7 @@ class Reserved(Record, frozen=True, tag="reserved"):
     role: str
     usd: float | None
     tokens: int
+    model: str = ""
 
 
 class Settled(Record, frozen=True, tag="settled"):
@@ -68,7 +69,7 @@ class Ledger:
         self._open_total = Amount()
         self._in_flight = 0
         self._next_id = 0
-        self._versions: dict[str, set[str]] = {}
+        self._versions: dict[tuple[str, str], set[str]] = {}
         self._changed = asyncio.Event()
         self._log = Log(path)
         for entry in self._log.read(Entry):
@@ -89,14 +90,14 @@ class Ledger:
             kept = ", after what is kept for the verdict" if self.held.calls else ""
             raise BudgetSpent(f"{option} has no room for {purpose}{kept}. Raise it to go on.")
 
-    async def reserve(self, role: str, usd: float | None, tokens: int) -> int:
+    async def reserve(self, role: str, usd: float | None, tokens: int, model: str = "") -> int:
         """Wait for room under the caps. Calls in flight make some, as they settle for less."""
         worst = Amount(usd or 0, tokens, 1)
         while self._in_flight and (self.spent + self.held + worst).over(self.cap):
             self._changed.clear()
             await self._changed.wait()
         self.require(worst, f"a call of up to {tokens:,} tokens")
-        entry = Reserved(self._next_id, role, usd, tokens)
+        entry = Reserved(self._next_id, role, usd, tokens, model)
         self._record(entry)
         self._in_flight += 1
         return entry.id
@@ -134,11 +135,11 @@ class Ledger:
         if isinstance(entry, Settled):
             self._settled += Amount(entry.usd or 0, entry.usage.tokens, 1)
             self.usage += entry.usage
-            self._watch_version(reserved.role, entry.version)
+            self._watch_version(reserved, entry.version)
 
-    def _watch_version(self, role: str, version: str) -> None:
-        seen = self._versions.setdefault(role, set())
+    def _watch_version(self, call: Reserved, version: str) -> None:
+        seen = self._versions.setdefault((call.role, call.model), set())
         if version and seen and version not in seen:
             earlier = ", ".join(sorted(seen))
-            log.warning(f"The {role} model changed in this run, from {earlier} to {version}.")
+            log.warning(f"The {call.role} model changed in this run, from {earlier} to {version}.")
         seen.update([version] if version else [])

@@ -21,9 +21,9 @@ def log(
 ) -> None:
     """List a search's candidates, with its verdict."""
     from metaharness import api
-    from metaharness.cli import output, views
+    from metaharness.cli import output, search_views
 
-    (output.print_json if json else views.log)(api.log(search))
+    (output.print_json if json else search_views.log)(api.log(search))
 
 
 @app.command()

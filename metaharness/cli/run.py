@@ -1,7 +1,7 @@
 """The commands that spend: `eval` and `search`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,31 +9,32 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from metaharness.cli.parameters import Json, Tasks, with_options
-from metaharness.options import ITERATIONS, Options
+from metaharness.cli.parameters import (
+    DryRun,
+    Harness,
+    Json,
+    Model,
+    Split,
+    Tasks,
+    Trust,
+    with_options,
+)
+from metaharness.options import Options, Strategy
 
 app = typer.Typer()
-
-Harness = Annotated[
-    str, typer.Argument(help="A shipped name, a folder, a git revision or REV:PATH.")
-]
-Model = Annotated[
-    str,
-    typer.Option(
-        help="openai/NAME, anthropic/NAME, litellm/ROUTE, local/ID, vllm/ID or a [models] name."
-    ),
-]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the input and estimate the cost.")]
 
 
 class Configured(TyperCommand):
     """Takes its defaults from metaharness.toml."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.default_map = self.defaults(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def defaults(self, ctx: Any, args: list[str]) -> dict[str, Any]:
         from metaharness import config
 
-        ctx.default_map = config.defaults(self.name or "")
-        return super().parse_args(ctx, args)
+        return config.defaults(self.name or "")
 
 
 @contextmanager
@@ -45,6 +46,14 @@ def running() -> Iterator[None]:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to go on.", file=sys.stderr)
         raise typer.Exit(130) from None
+
+
+def dry(estimate: Callable[[], Any], json: bool) -> None:
+    from metaharness.cli import output, views
+
+    with running():
+        guess = estimate()
+    output.print_json(guess) if json else views.estimate(guess)
 
 
 def exit_for(stop_reason: str) -> None:
@@ -60,11 +69,11 @@ def evaluate(
     model: Model,
     *,
     options: Options,
-    split: Annotated[str | None, typer.Option(help="train, dev (the default) or test.")] = None,
+    split: Split = None,
     online: Annotated[
         bool, typer.Option("--online/--no-online", help="Learn from the evaluated tasks.")
     ] = False,
-    trust: Annotated[bool, typer.Option("--trust", help="Run its Python in this process.")] = False,
+    trust: Trust = False,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
@@ -73,14 +82,11 @@ def evaluate(
     from metaharness.cli import views
     from metaharness.cli.output import print_json
 
+    arguments = harness, tasks, model, options
     if dry_run:
-        with running():
-            guess = api.estimate_eval(harness, tasks, model, options, split=split, trust=trust)
-        return print_json(guess) if json else views.estimate(guess)
+        return dry(lambda: api.estimate_eval(*arguments, split=split, trust=trust), json)
     with running():
-        result = api.evaluate(
-            harness, tasks, model, options, split=split, online=online, trust=trust
-        )
+        result = api.evaluate(*arguments, split=split, online=online, trust=trust)
     print_json(result) if json else views.evaluation(result)
     return exit_for(result.stop_reason)
 
@@ -93,31 +99,26 @@ def search(
     model: Model,
     proposer: Annotated[str, typer.Option(help="A model, command:SHELL_LINE, manual or knobs.")],
     *,
+    strategy: Strategy,
     options: Options,
     name: Annotated[str | None, typer.Option(help="Candidates are tagged mh/NAME/N.")] = None,
-    iterations: Annotated[int, typer.Option(help="Proposals to ask for.")] = ITERATIONS,
-    guidance: Annotated[str, typer.Option(help="Your own words for the proposer.")] = "",
     repository: Annotated[Path | None, typer.Option(help="Commit here, not in this one.")] = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Search for a better harness, each candidate a git commit."""
     from metaharness import api
-    from metaharness.cli import views
+    from metaharness.cli import search_views
     from metaharness.cli.output import print_json
 
-    arguments = harness, tasks, model, proposer, options
+    arguments = harness, tasks, model, proposer, options, strategy
     if dry_run:
-        with running():
-            guess = api.estimate_search(*arguments, iterations=iterations)
-        return print_json(guess) if json else views.estimate(guess)
+        return dry(lambda: api.estimate_search(*arguments), json)
     with running():
-        result = api.search(
-            *arguments, name=name, iterations=iterations, guidance=guidance, repository=repository
-        )
+        result = api.search(*arguments, name=name, repository=repository)
     if json:
         print_json(result)
     else:
-        views.log(api.log(result.run_dir))
-        views.next_steps(result)
+        search_views.log(api.log(result.run_dir))
+        search_views.next_steps(result)
     return exit_for(result.stop_reason)

@@ -22,7 +22,7 @@ def demo(
 ) -> None:
     """Run a real search with a small local model and no key."""
     from metaharness import api
-    from metaharness.cli import output, views
+    from metaharness.cli import output, search_views
     from metaharness.report.reading import graph
 
     with running():
@@ -34,8 +34,8 @@ def demo(
         if result.best.number:
             output.say("The winning diff")
             output.print_patch(api.diff(result.run_dir).patch + "\n")
-        views.log(api.log(result.run_dir))
-        views.next_steps(result)
+        search_views.log(api.log(result.run_dir))
+        search_views.next_steps(result)
         if proposer == "knobs":
             output.say("  metaharness demo --proposer MODEL   # a model in place of `knobs`")
     exit_for(result.stop_reason)

@@ -9,8 +9,7 @@ from metaharness.evaluation.measurement import Measurement
 from metaharness.evaluation.rehearsal import Estimate
 from metaharness.evaluation.stopping import Spend
 from metaharness.report import figures
-from metaharness.report.reading import Diff, History, Row, Shown
-from metaharness.search.records import Candidate, SearchResult
+from metaharness.report.reading import Diff, Row, Shown
 
 MOST_FLIPS = 30
 
@@ -28,7 +27,7 @@ def evaluation(result: EvalResult) -> None:
         say("These tasks came with no splits, so this is not a held-out score.")
     if result.split == "test" or result.measurement.subsets.keys() - {"valid_train"}:
         say(f"Looks at this test split so far: {result.test_looks}.")
-    _spend(result)
+    spent(result)
     ending(result.stop_reason, result.stop_detail, result.run_dir)
     say(f"Traces: {result.run_dir}/episodes")
 
@@ -61,48 +60,13 @@ def measurement(split: str, found: Measurement) -> None:
         say(f"First {stop}: {detail}", "yellow")
 
 
-def log(found: History) -> None:
-    def cells(each: Candidate) -> Sequence[object]:
-        dev, test = each.dev, each.test
-        return (
-            each.number,
-            "" if each.parent is None else each.parent,
-            each.commit[:7],
-            figures.score(dev.score) if dev and dev.complete else each.status,
-            figures.score(test.score) if test and test.complete else "",
-            f"{dev.episode.tokens:,.0f}" if dev and dev.episode else "",
-            each.title,
-        )
-
-    columns = ["n", "parent", "commit", "dev", "test", "tokens", "change"]
-    print_table(columns, map(cells, found.candidates))
-    say()
-    if found.result:
-        best = found.candidates[found.result.best.number].dev
-        if best and best.episode and not best.episode.calls:
-            say(
-                "The best candidate never calls the model: its score is its code's alone.", "yellow"
-            )
-        _verdict(found.result)
-
-
-def next_steps(result: SearchResult) -> None:
-    run = shlex.quote(result.run_dir)
-    git = "git" if result.repository == "." else f"git -C {shlex.quote(result.repository)}"
-    say("\nNext:", "bold")
-    say(f"  {git} log --graph --oneline --decorate --tags=mh/{result.name}")
-    say(f"  metaharness show {run}")
-    if result.best.number:
-        say(f"  metaharness diff {run}")
-    if result.verdict == "improved":
-        say(f"  metaharness promote {run} --to my-harness")
-
-
 def shown(found: Shown) -> None:
     say(f"{found.name}: {found.caveat}" if found.caveat else found.name, "bold")
     if candidate := found.candidate:
-        parent = "" if candidate.parent is None else f", from candidate {candidate.parent}"
+        parent = "".join(f", from candidate {number}" for number in candidate.parents)
         say(f"Commit {candidate.commit}, by {candidate.proposer}{parent}\n\n{candidate.hypothesis}")
+        if race := candidate.race:
+            say(f"\nIts race: {race.told}.")
     splits = ("train", "dev", "test")
     own = {s: getattr(candidate, s) for s in splits} if candidate else {"score": found.measurement}
     for split, each in own.items():
@@ -160,27 +124,7 @@ def estimate(found: Estimate) -> None:
     say(found.assumptions, "dim")
 
 
-def _verdict(result: SearchResult) -> None:
-    best, gain = result.best, (result.gain, result.gain_ci_low, result.gain_ci_high)
-    if None not in gain:
-        say(f"Verdict: {result.verdict}", "bold")
-        say(
-            f"On test, candidate {best.number} scores {best.test_score:.1%} and the baseline "
-            f"{result.baseline.test_score:.1%}: a gain of {figures.points(*gain)} points."
-        )
-        say(f"Intervals are 95%. Looks at this test split so far: {result.test_looks}.")
-    elif best.number or result.stop_reason not in ("complete", "exhausted"):
-        say(
-            f"No verdict yet.{f' Candidate {best.number} leads on dev.' * bool(best.number)}",
-            "bold",
-        )
-    else:
-        say("Verdict: inconclusive. No candidate leads the baseline, so test is unused.", "bold")
-    _spend(result)
-    ending(result.stop_reason, result.stop_detail, result.run_dir)
-
-
-def _spend(spend: Spend) -> None:
+def spent(spend: Spend) -> None:
     say(
         f"Spent: {spend.model_calls:,} calls, {spend.input_tokens:,} tokens in "
         f"({spend.cached_tokens:,} cached), {spend.output_tokens:,} out, "

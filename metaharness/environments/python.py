@@ -124,4 +124,5 @@ def load(argument: str) -> TaskSet:
         fingerprint=digest(rows, imported.source),
         max_turns=made.max_turns,
         notes=tuple(notes),
+        replayable=made.replayable,
     )

@@ -1,7 +1,8 @@
 """The tasks, models and sandbox of a command: all loaded and checked before anything is spent."""
 
+import dataclasses
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,8 @@ from metaharness.harness.sources import Harness
 from metaharness.models import ModelTable, load_model
 from metaharness.options import Options
 from metaharness.sandbox import Sandbox
-from metaharness.types import Limits, Model, Runner, TaskSet
+from metaharness.storage import digest
+from metaharness.types import Limits, Model, Runner, Task, TaskSet
 
 log = logging.getLogger("metaharness")
 
@@ -30,6 +32,23 @@ class Bench:
     options: Options
     sandbox: Sandbox
     trusted: bool = False
+    model_names: Sequence[str] = ()  # of the policy and the others, as the user gave them
+    others: Sequence[Model] = ()  # further policies, which take turns with it
+
+    @property
+    def repeats(self) -> int:
+        """Episodes a task, over all policies."""
+        return self.options.repeats * (1 + len(self.others))
+
+    def policy_of(self, task: Task, repeat: int) -> int:
+        """Which policy plays an episode. Even the first repeats are spread over them all."""
+        return (int(digest(task.id), 16) + repeat) % (1 + len(self.others)) if self.others else 0
+
+    def each_policy(self) -> list["Bench"]:
+        return [
+            dataclasses.replace(self, models={**self.models, "policy": policy}, others=())
+            for policy in (self.models["policy"], *self.others)
+        ]
 
     @property
     def limits(self) -> Limits:
@@ -71,17 +90,24 @@ async def open_bench(
     *,
     proposer: str | None = None,
     trusted: bool = False,
+    also: Sequence[str] = (),
 ) -> AsyncIterator[Bench]:
     sandbox = Sandbox(options.sandbox)
     models = _bind_roles(model, proposer, options)
+    tables = config.model_tables()
+    others = [_policy(name, tables, options) for name in also]
+    identities = [digest(dict(each.identity)) for each in (models["policy"], *others)]
+    if len(set(identities)) < len(identities):
+        raise InputError("--also-model names a model twice. Give each a [models] table of its own.")
     task_set = load_tasks(tasks, options.engine)
     for note in task_set.notes:
         log.info(note)
     try:
-        yield Bench(tasks, task_set, models, options, sandbox, trusted)
+        names = model.model if isinstance(model, ModelTable) else model, *also
+        yield Bench(tasks, task_set, models, options, sandbox, trusted, names, others)
     finally:
         await sandbox.close()
-        for bound in {id(bound): bound for bound in models.values()}.values():
+        for bound in {id(bound): bound for bound in (*models.values(), *others)}.values():
             await bound.close()
 
 
@@ -100,16 +126,26 @@ def _bind_roles(
                 "The policy and the proposer have options of their own."
             )
         names[role] = name
-    loaded = {name: load_model(name, tables) for name in dict.fromkeys(names.values())}
-    for name, bound in loaded.items():
-        if bound.price is None and (options.budget_usd is not None or options.max_episode_usd):
-            raise InputError(
-                f"No price is known for {name}, so dollars cannot be capped. In {config.FILE}, "
-                "give it a [models.NAME] table with `price = { input = X, output = Y }` in "
-                "dollars a million tokens, and use that NAME; or cap --budget-tokens instead."
-            )
+    loaded = {name: _load(name, tables, options) for name in dict.fromkeys(names.values())}
     models = {role: loaded[name] for role, name in names.items()}
     if options.max_reply_tokens:
-        table = replace(tables.get(policy, ModelTable(policy)), max_tokens=options.max_reply_tokens)
-        models["policy"] = load_model("policy", {"policy": table})
+        models["policy"] = _policy(policy, tables, options)
     return models
+
+
+def _policy(name: str, tables: Mapping[str, ModelTable], options: Options) -> Model:
+    if options.max_reply_tokens:
+        table = replace(tables.get(name, ModelTable(name)), max_tokens=options.max_reply_tokens)
+        tables = {name: table}
+    return _load(name, tables, options)
+
+
+def _load(name: str, tables: Mapping[str, ModelTable], options: Options) -> Model:
+    model = load_model(name, tables)
+    if model.price is None and (options.budget_usd is not None or options.max_episode_usd):
+        raise InputError(
+            f"No price is known for {name}, so dollars cannot be capped. In {config.FILE}, "
+            "give it a [models.NAME] table with `price = { input = X, output = Y }` in "
+            "dollars a million tokens, and use that NAME; or cap --budget-tokens instead."
+        )
+    return model

@@ -4,14 +4,15 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from metaharness import storage
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench, open_bench
-from metaharness.evaluation.folder import fixed_settings, open_run
+from metaharness.evaluation.folder import Run, fixed_settings, open_run
 from metaharness.evaluation.learning import Learner, keep_snapshot
 from metaharness.evaluation.looks import count_looks, log_look
-from metaharness.evaluation.measurement import Measurement, measure
+from metaharness.evaluation.measurement import Measurement, episodes_of, measure
 from metaharness.evaluation.playing import play
 from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import count_seen
@@ -27,6 +28,7 @@ from metaharness.types import Task
 log = logging.getLogger("metaharness")
 
 RESULT = "result.json"
+FIRST_MEMORY = "No memory snapshot was given, so the harness starts from its first memory."
 
 
 class EvalResult(Spend, frozen=True, kw_only=True):
@@ -49,7 +51,7 @@ class EvalResult(Spend, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
     bench: Bench
     harness: Harness
     memory: Tree
@@ -75,7 +77,17 @@ def evaluate(
 
     async def main() -> EvalResult:
         async with open_bench(tasks, model, options, trusted=trust) as bench:
-            return await _evaluate(await _plan(bench, harness, split), online)
+            plan = await _plan(bench, harness, split)
+            settings = fixed_settings(
+                bench, plan.harness, plan.memory, split=plan.split, online=online
+            )
+            with open_run(bench, "eval", settings) as run:
+                log.info(
+                    f"Evaluating in {run.folder}. Split: {plan.split}. Tasks: {len(plan.tasks)}."
+                )
+                if plan.harness.blueprint.learns and not plan.memory.files:
+                    log.info(FIRST_MEMORY)
+                return await carry_out(plan, run, run.folder, online)
 
     return asyncio.run(main())
 
@@ -98,9 +110,14 @@ def estimate_eval(
     return asyncio.run(main())
 
 
-async def _plan(bench: Bench, name: str, split: str | None) -> _Plan:
+async def _plan(bench: Bench, name: str, split: str | None) -> Plan:
+    harness, memory = load_harness(name, bench.options.memory)
+    with named(name):
+        return await plan_evaluation(bench, harness, memory, split)
+
+
+async def plan_evaluation(bench: Bench, harness: Harness, memory: Tree, split: str | None) -> Plan:
     options, every = bench.options, bench.task_set.tasks
-    harness, memory = load_harness(name, options.memory)
     every = split_by_hash(every) if split not in (None, "all") else every
     split = choose_split(every, split)
     if split == "all" and (options.train_size or options.dev_size or options.test_size):
@@ -119,59 +136,55 @@ async def _plan(bench: Bench, name: str, split: str | None) -> _Plan:
             f"there are {len(train)}. Lower it, or learn from the evaluated tasks with --online."
         )
     seen = count_seen(memory.files, bench.task_set, tasks)
-    with named(name):
-        episode = await rehearse(bench, harness, memory, train + tasks, "evaluation")
+    episode = await rehearse(bench, harness, memory, train + tasks, "evaluation")
     guess = estimate(bench, episode, len(tasks) * options.repeats + options.learn)
     lessons, examples = train[: options.learn], train[options.learn :]
-    return _Plan(bench, harness, memory, split, tasks, lessons, examples, seen, guess)
+    return Plan(bench, harness, memory, split, tasks, lessons, examples, seen, guess)
 
 
-async def _evaluate(plan: _Plan, online: bool) -> EvalResult:
+async def carry_out(plan: Plan, run: Run, folder: Path, online: bool = False) -> EvalResult:
+    """`folder` is the run's own, or one inside it where several harnesses share its replies."""
     bench, harness, memory = plan.bench, plan.harness, plan.memory
-    settings = fixed_settings(bench, harness, memory, split=plan.split, online=online)
     repeats, split = bench.options.repeats, plan.tasks[0].split
-    with open_run(bench, "eval", settings) as run:
-        log.info(f"Evaluating in {run.folder}. Split: {plan.split}. Tasks: {len(plan.tasks)}.")
-        if harness.blueprint.learns and not memory.files:
-            log.info("No memory snapshot was given, so the harness starts from its first memory.")
-        write_folder(run.folder / "harness", harness.files)
-        learner, ending = Learner(run, harness, memory, run.folder), Ending()
-        with ending.caught():
-            await learner.withhold([*plan.lessons, *(plan.tasks if split == "train" else ())])
-            await learner.store_examples(plan.examples)
-            await learner.play(plan.lessons, "learning", paid=True)
-            log_look(bench.task_set, plan.tasks, run.id, harness.hash, run.folder)
-            if online or split == "train":
-                await learner.play(plan.tasks, plan.split, online, repeats)
-            else:
-                with progress_bar(plan.split, len(plan.tasks) * repeats, run.ledger) as bar:
-                    await play(run, harness, learner.memory, plan.tasks, run.folder, bar, repeats)
-        learner.warn()
-        if harness.blueprint.settings.examples.count and not learner.memory.files:
-            log.warning("The harness had no examples to show. Give it train tasks, or --split dev.")
-        keep_snapshot(run, learner.memory)
-        found = measure(run.folder, plan.tasks, repeats)
-        if ending.reason == "complete" and found.errored:
-            ending = Ending("errored", found.failures["errored"])
-        score = None if found.cut else found.score  # short episodes end first, and would bias it
-        result = EvalResult(
-            attempted=found.scored + found.errored + found.cut,
-            scored=found.scored,
-            errored=found.errored,
-            score=score.mean if score else None,
-            ci_low=score.low if score else None,
-            ci_high=score.high if score else None,
-            stop_reason=ending.reason,
-            stop_detail=ending.detail,
-            run_dir=str(run.folder),
-            split=plan.split,
-            online=online,
-            seen=plan.seen,
-            test_looks=count_looks(bench.task_set),
-            harness=harness.hash,
-            memory=learner.memory.hash,
-            measurement=found,
-            **spend_of(run.ledger),
-        )
-        storage.save(run.folder / RESULT, result)
-        return result
+    write_folder(folder / "harness", harness.files)
+    learner, ending = Learner(run, harness, memory, folder), Ending()
+    with ending.caught():
+        await learner.withhold([*plan.lessons, *(plan.tasks if split == "train" else ())])
+        await learner.store_examples(plan.examples)
+        await learner.play(plan.lessons, "learning", paid=True)
+        log_look(bench.task_set, plan.tasks, run.id, harness.hash, folder)
+        if online or split == "train":
+            await learner.play(plan.tasks, plan.split, online, repeats)
+        else:
+            episodes = episodes_of(plan.tasks, repeats)
+            with progress_bar(plan.split, len(episodes), run.ledger) as bar:
+                await play(run, harness, learner.memory, episodes, folder, bar)
+    learner.warn()
+    if harness.blueprint.settings.examples.count and not learner.memory.files:
+        log.warning("The harness had no examples to show. Give it train tasks, or --split dev.")
+    keep_snapshot(run, learner.memory)
+    found = measure(folder, plan.tasks, repeats)
+    if ending.reason == "complete" and found.errored:
+        ending = Ending("errored", found.failures["errored"])
+    score = None if found.cut else found.score  # short episodes end first, and would bias it
+    result = EvalResult(
+        attempted=found.scored + found.errored + found.cut,
+        scored=found.scored,
+        errored=found.errored,
+        score=score.mean if score else None,
+        ci_low=score.low if score else None,
+        ci_high=score.high if score else None,
+        stop_reason=ending.reason,
+        stop_detail=ending.detail,
+        run_dir=str(folder),
+        split=plan.split,
+        online=online,
+        seen=plan.seen,
+        test_looks=count_looks(bench.task_set),
+        harness=harness.hash,
+        memory=learner.memory.hash,
+        measurement=found,
+        **spend_of(run.ledger),
+    )
+    storage.save(folder / RESULT, result)
+    return result

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,9 @@ from metaharness.calls.ledger import Amount, Ledger
 from metaharness.errors import CannotResume, InputError
 from metaharness.evaluation.bench import Bench
 from metaharness.harness.sources import Harness, Tree
-from metaharness.options import flag
+from metaharness.options import Options, flag
 from metaharness.traces.reader import read_outcome
-from metaharness.types import Record
+from metaharness.types import Record, Task
 
 log = logging.getLogger("metaharness")
 
@@ -31,10 +32,19 @@ SPEND = "spend.jsonl"
 _FILES_OF_A_START = {".lock", ".gitignore", "run.partial"}
 
 
+class Given(Record, frozen=True):
+    """What the latest command named, so that a later one need not be told again."""
+
+    tasks: str
+    models: tuple[str, ...]
+    roles: tuple[str, ...]
+
+
 class Manifest(Record, frozen=True):
     id: str
     command: str
     settings: dict[str, Any]
+    given: Given | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,20 @@ class Run:
     @property
     def ledger(self) -> Ledger:
         return self.gateway.ledger
+
+    def playing(self, task: Task, repeat: int) -> "Run":
+        """This run, with the policy that plays that episode."""
+        number = self.bench.policy_of(task, repeat)
+        return self._others[number - 1] if number else self
+
+    @cached_property
+    def _others(self) -> list["Run"]:
+        benches = self.bench.each_policy()[1:]
+        return [new_run(self.id, self.folder, bench, self.ledger) for bench in benches]
+
+
+def new_run(id: str, folder: Path, bench: Bench, ledger: Ledger) -> Run:
+    return Run(id, folder, bench, Gateway(bench.models, ledger, bench.options.retries))
 
 
 def fixed_settings(bench: Bench, harness: Harness, memory: Tree, **more: Any) -> dict[str, Any]:
@@ -75,23 +99,43 @@ def open_run(
     folder = Path(
         options.out or RUNS / (name or f"{command}-{storage.digest(settings, apart)[:8]}")
     )
-    with claim(folder, command, settings) as manifest:
-        caps = options.budget_usd, options.budget_tokens, options.budget_calls
-        ledger = Ledger(folder / SPEND, Amount(*(math.inf if c is None else c for c in caps)))
-        if options.budget_usd is not None and not ledger.priced:
-            raise InputError(
-                f"{folder} has made calls of no known price. Cap --budget-tokens instead."
-            )
-        if calls := round(ledger.confirmed.calls):
-            log.info(
-                f"Resuming {folder}: its {calls:,} recorded replies are used again. "
-                "For a fresh measurement, choose another --out."
-            )
-        yield Run(manifest.id, folder, bench, Gateway(bench.models, ledger, options.retries))
+    with claim(folder, command, settings, given_to(bench)) as manifest:
+        yield new_run(manifest.id, folder, bench, open_ledger(folder, options))
+
+
+def given_to(bench: Bench) -> Given:
+    return Given(bench.tasks_name, tuple(bench.model_names), tuple(bench.options.role))
+
+
+def cap_of(options: Options) -> Amount:
+    caps = options.budget_usd, options.budget_tokens, options.budget_calls
+    return Amount(*(math.inf if cap is None else cap for cap in caps))
+
+
+def open_ledger(folder: Path, options: Options) -> Ledger:
+    ledger = Ledger(folder / SPEND, cap_of(options))
+    if options.budget_usd is not None and not ledger.priced:
+        raise InputError(f"{folder} has made calls of no known price. Cap --budget-tokens instead.")
+    if calls := round(ledger.confirmed.calls):
+        log.info(
+            f"Resuming {folder}: its {calls:,} recorded replies are used again. "
+            "For a fresh measurement, choose another --out."
+        )
+    return ledger
+
+
+def run_holding(path: Path) -> tuple[Path, Manifest] | None:
+    """The nearest run's folder at or above `path`."""
+    for folder in (path, *path.parents):
+        if (folder / MANIFEST).is_file():
+            return folder, storage.load(folder / MANIFEST, Manifest)
+    return None
 
 
 @contextmanager
-def claim(folder: Path, command: str, settings: dict[str, Any]) -> Iterator[Manifest]:
+def claim(
+    folder: Path, command: str, settings: dict[str, Any], given: Given | None = None
+) -> Iterator[Manifest]:
     """Lock a folder that is new, or holds a run of this command with these settings."""
     settings = msgspec.json.decode(msgspec.json.encode(settings))
     names = {path.name for path in folder.glob("*")}
@@ -113,7 +157,7 @@ def claim(folder: Path, command: str, settings: dict[str, Any]) -> Iterator[Mani
             mended = {name: settings[name] for name in settings.keys() & {"model", "tasks"}}
             manifest = replace(manifest, settings=manifest.settings | mended)
         _check_resume(folder, manifest, command, settings)
-        storage.save(folder / MANIFEST, manifest)
+        storage.save(folder / MANIFEST, replace(manifest, given=given))
         yield manifest
     finally:
         lock.release()
@@ -132,7 +176,7 @@ def _check_resume(folder: Path, old: Manifest, command: str, settings: dict[str,
         raise InputError(f"{folder} holds a run of `{old.command}`. Choose another --out.")
     for name, value in settings.items():
         if (before := old.settings.get(name)) != value:
-            what = f"the {name}" if name in ("harness", "data") else flag(name)
+            what = f"the {name}" if name in ("harness", "data", "recording") else flag(name)
             what = name if "." in name else what  # a key of a training recipe
             change = f"{what} has changed from {_shown(before)} to {_shown(value)}"
             raise CannotResume(f"{folder} cannot resume, as {change}")

@@ -1,8 +1,7 @@
 """Lets a harness learn between batches of a fixed size, so results never depend on timing."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from metaharness.calls.caller import Caller
 from metaharness.episode import Doors
 from metaharness.errors import MachineError, Unavailable
 from metaharness.evaluation.folder import Run
-from metaharness.evaluation.measurement import trace_path
-from metaharness.evaluation.playing import play
+from metaharness.evaluation.measurement import episodes_of, trace_path
+from metaharness.evaluation.playing import play, together
 from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import stamped
 from metaharness.harness.sources import Harness, Tree
@@ -66,10 +65,10 @@ class Learner:
                 if unlearned and not run.bench.options.learn_lag:
                     await self.learn(unlearned, paid)
                     unlearned = []
-                work = [
-                    play(run, self.harness, self.memory, batch, self.folder, bar, repeats, paid)
-                ]
-                await _all([*work, self.learn(unlearned, paid)] if unlearned else work)
+                keep_snapshot(run, self.memory)  # `fork` needs the one that an episode read
+                episodes = episodes_of(batch, repeats)
+                work = play(run, self.harness, self.memory, episodes, self.folder, bar, paid)
+                await together([work, self.learn(unlearned, paid)] if unlearned else [work])
                 unlearned = self._played(batch, repeats) if learns else []
             if unlearned:
                 await self.learn(unlearned, paid)
@@ -149,13 +148,6 @@ def keep_snapshot(run: Run, memory: Tree) -> Path:
     if not (folder := snapshot_folder(run.folder, memory.hash)).exists():
         write_folder(folder, memory.files)
     return folder
-
-
-async def _all(work: Sequence[Awaitable[object]]) -> None:
-    """A failure is raised only once the rest has ended, so that no reply is thrown away."""
-    for result in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
 
 
 def _require_success(outcome: Outcome | None) -> None:

@@ -11,6 +11,8 @@ from metaharness.traces.events import Answered
 from metaharness.traces.reader import read_outcome, read_trace
 from metaharness.types import Outcome, Record, Task
 
+Episode = tuple[Task, int]  # and its repeat
+
 
 class Score(Record, frozen=True):
     mean: float
@@ -53,17 +55,26 @@ def trace_path(folder: Path, task: Task, repeat: int) -> Path:
     return folder / "episodes" / task.split / f"{file_name(task.id)}.{repeat}.jsonl"
 
 
+def episodes_of(tasks: Sequence[Task], repeats: int) -> list[Episode]:
+    return [(task, repeat) for repeat in range(repeats) for task in tasks]
+
+
 def measure(folder: Path, tasks: Sequence[Task], repeats: int) -> Measurement:
+    return measure_episodes(folder, episodes_of(tasks, repeats))
+
+
+def measure_episodes(folder: Path, episodes: Sequence[Episode], unasked: int = 0) -> Measurement:
+    """`unasked` episodes are part of the plan, and were left out."""
     outcomes: list[Outcome] = []
+    tasks = dict.fromkeys(task for task, _ in episodes)
     scores, cut = defaultdict(list), 0
-    for task in tasks:
-        for repeat in range(repeats):
-            if outcome := read_outcome(path := trace_path(folder, task, repeat)):
-                outcomes.append(outcome)
-                if outcome.score is not None:
-                    scores[task.id].append(outcome.score)
-            elif path.exists():
-                cut += any(isinstance(event, Answered) for event in read_trace(path).events)
+    for task, repeat in episodes:
+        if outcome := read_outcome(path := trace_path(folder, task, repeat)):
+            outcomes.append(outcome)
+            if outcome.score is not None:
+                scores[task.id].append(outcome.score)
+        elif path.exists():
+            cut += any(isinstance(event, Answered) for event in read_trace(path).events)
     by_task = {task: fmean(own) for task, own in scores.items()}
     scored = [outcome for outcome in outcomes if outcome.score is not None]
 
@@ -72,16 +83,16 @@ def measure(folder: Path, tasks: Sequence[Task], repeats: int) -> Measurement:
         for task in tasks:
             if name(task) and task.id in by_task:
                 members[name(task)][task.id] = by_task[task.id]
-        return {part: _score(members[part]) for part in sorted(members)}
+        return {part: score_of(members[part]) for part in sorted(members)}
 
     return Measurement(
-        planned=len(tasks) * repeats,
+        planned=len(episodes) + unasked,
         scored=len(scored),
         errored=len(outcomes) - len(scored),
         cut=cut,
         short_replies=sum(outcome.short_replies for outcome in outcomes),
         provider_errors=sum(outcome.owner == "provider" for outcome in outcomes),
-        score=_score(by_task) if scored else None,
+        score=score_of(by_task) if scored else None,
         episode=_cost(scored) if scored else None,
         stops=dict(Counter(outcome.stop for outcome in outcomes).most_common()),
         failures={o.stop: o.detail for o in reversed(outcomes) if o.owner},
@@ -91,7 +102,7 @@ def measure(folder: Path, tasks: Sequence[Task], repeats: int) -> Measurement:
     )
 
 
-def _score(scores: dict[str, float]) -> Score:
+def score_of(scores: dict[str, float]) -> Score:
     mean = fmean(scores.values())
     return Score(mean, *score_interval(mean, effective_size(scores)), len(scores))
 

@@ -1,14 +1,15 @@
 """Plays many episodes at once. One that is already scored on disk is not played again."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from metaharness.calls.caller import Caller
 from metaharness.episode import run_episode
 from metaharness.errors import MachineError, Unavailable
 from metaharness.evaluation.folder import Run
-from metaharness.evaluation.measurement import trace_path
+from metaharness.evaluation.measurement import Episode, trace_path
 from metaharness.evaluation.progress import Bar
 from metaharness.harness.sources import Harness, Tree
 from metaharness.storage import digest, file_name
@@ -16,6 +17,8 @@ from metaharness.traces.events import End, Start
 from metaharness.traces.reader import read_outcome
 from metaharness.traces.writer import TraceWriter
 from metaharness.types import Outcome, Spec, Task
+
+T = TypeVar("T")
 
 MACHINE_ATTEMPTS = 2
 OUTAGE = 24  # after this many provider failures in a row, start no more episodes
@@ -25,10 +28,9 @@ async def play(
     run: Run,
     harness: Harness,
     memory: Tree,
-    tasks: Sequence[Task],
+    episodes: Sequence[Episode],
     folder: Path,
     bar: Bar,
-    repeats: int = 1,
     learning: bool = False,
 ) -> None:
     """Write each episode's trace under `folder`.
@@ -36,7 +38,7 @@ async def play(
     What stops the run, such as the budget, is raised once the episodes in flight have ended, so
     that no reply is thrown away.
     """
-    pending = ((task, repeat) for repeat in range(repeats) for task in tasks)
+    pending = iter(episodes)
     halts: list[Exception] = []
     failures = 0
 
@@ -44,7 +46,8 @@ async def play(
         nonlocal failures
         while not halts and (episode := next(pending, None)):
             try:
-                outcome = await _play_one(run, harness, memory, *episode, folder, learning)
+                own = run.playing(*episode)
+                outcome = await _play_one(own, harness, memory, *episode, folder, learning)
             except Exception as error:
                 halts.append(error)
                 return
@@ -54,10 +57,20 @@ async def play(
             bar.advance(outcome)
 
     async with asyncio.TaskGroup() as group:
-        for _ in range(min(run.bench.options.concurrency, len(tasks) * repeats)):
+        for _ in range(min(run.bench.options.concurrency, len(episodes))):
             group.create_task(work())
     if halts:
         raise halts[0]
+
+
+async def together(work: Sequence[Awaitable[T]]) -> list[T]:
+    """A failure is raised only once the rest has ended, so that no reply is thrown away."""
+    results = []
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
 
 
 async def _play_one(

@@ -16,10 +16,11 @@ from metaharness.calls.gateway import Gateway, worst_case
 from metaharness.calls.ledger import Amount, Ledger
 from metaharness.errors import BrokenHarness, HarnessCrash, InputError, MachineError
 from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.folder import Run
+from metaharness.evaluation.folder import Run, cap_of
 from metaharness.evaluation.learning import Learner
 from metaharness.evaluation.measurement import trace_path
 from metaharness.harness.sources import Harness, Tree
+from metaharness.options import Options
 from metaharness.traces.reader import read_trace
 from metaharness.types import Brief, Record, Reply, Request, Sampling, Task, ToolCall, Usage
 
@@ -113,7 +114,8 @@ async def _rehearse(
         max_episode_tokens=None,
         max_episode_usd=None,
     )
-    free = dataclasses.replace(bench, options=options, models=dict.fromkeys(bench.models, stand_in))
+    models = dict.fromkeys(bench.models, stand_in)
+    free = dataclasses.replace(bench, options=options, models=models, others=())
     train = [t for t in bench.task_set.tasks if t.split == "train" and t.id != task.id]
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -139,9 +141,12 @@ async def _rehearse(
         log.warning(f"On placeholder replies, the harness ends as {outcome.stop}: {outcome.detail}")
     if not (requests := trace.requests()):
         return Amount()
-    first = replace(requests[0], sampling=bench.models["policy"].resolve(requests[0].sampling))
-    _check_fit(bench, first)
-    return _guess(bench, brief, first)
+    guesses = []
+    for own in bench.each_policy():
+        first = replace(requests[0], sampling=own.models["policy"].resolve(requests[0].sampling))
+        _check_fit(own, first)
+        guesses.append(_guess(own, brief, first))
+    return sum(guesses, Amount()) * (1 / len(guesses))
 
 
 def _check_fit(bench: Bench, first: Request) -> None:
@@ -166,5 +171,23 @@ def _guess(bench: Bench, brief: Brief, first: Request) -> Amount:
 
 def estimate(bench: Bench, episode: Amount, episodes: int) -> Estimate:
     total = episode * episodes
-    usd = total.usd if bench.models["policy"].price else None
+    usd = total.usd if all(each.price for each in (bench.models["policy"], *bench.others)) else None
     return Estimate(episodes, round(total.calls), round(total.tokens), usd, ASSUMPTIONS)
+
+
+def total(estimates: Sequence[Estimate]) -> Estimate:
+    dollars = [each.cost_usd for each in estimates]
+    return Estimate(
+        sum(each.episodes for each in estimates),
+        sum(each.model_calls for each in estimates),
+        sum(each.tokens for each in estimates),
+        None if None in dollars else sum(filter(None, dollars)),
+        ASSUMPTIONS,
+    )
+
+
+def warn_of_budget(options: Options, guess: Estimate) -> None:
+    if option := Amount(guess.cost_usd or 0, guess.tokens, guess.model_calls).over(cap_of(options)):
+        log.warning(
+            f"{option} may not cover all {guess.episodes} episodes. --dry-run shows the estimate."
+        )

@@ -1,5 +1,6 @@
 """95% intervals. The unit is the task: its repeats are averaged first."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Mapping
 from math import sqrt
@@ -10,6 +11,8 @@ from metaharness.environments.overlap import original
 from metaharness.types import Record
 
 Verdict = Literal["improved", "inconclusive", "worse"]
+
+FLIPS = 1 / 3  # about right for a sampled model that wins half of tasks of mixed difficulty
 
 
 class Gain(Record, frozen=True):
@@ -44,18 +47,43 @@ def paired_gain(before: Mapping[str, float], after: Mapping[str, float]) -> Gain
     return Gain(fmean(differences.values()), *_interval(differences), len(differences))
 
 
-def _interval(differences: Mapping[str, float]) -> tuple[float, float]:
-    """A paired t interval, after adding one full win and one full loss, as Bonett and Price do.
+def detectable_gain(ids: Collection[str], repeats: int) -> float | None:
+    """The true gain that these tasks confirm four times in five. None if they can confirm none.
 
-    Without them, a few tasks with equal differences would give an interval of no width.
+    It supposes that `FLIPS` of the paired episodes differ by chance.
     """
     from scipy.special import stdtrit
 
-    size = effective_size(differences) + 2
-    weighted = [(d, (size - 2) / len(differences)) for d in differences.values()] + [
-        (1, 1),
-        (-1, 1),
-    ]
+    if _interval(dict.fromkeys(ids, 1))[0] <= 0:
+        return None
+    tasks = effective_size(ids)
+    errors = float(stdtrit(tasks + 1, 0.975) + stdtrit(tasks + 1, 0.8))
+    return min(errors * sqrt((FLIPS * tasks / repeats + 2) / (tasks + 1) / tasks), 1)
+
+
+def sensitivity(ids: Collection[str], repeats: int, split: str) -> tuple[int, str]:
+    """What to tell the user before these tasks are paid for, with its logging level."""
+    if (gain := detectable_gain(ids, repeats)) is None:
+        return logging.WARNING, (
+            f"{len(ids)} {split} tasks are too few to confirm any difference. Give it more tasks."
+        )
+    return logging.INFO, (
+        f"{len(ids)} {split} tasks can confirm a difference of about {100 * gain:.0f} points. A "
+        "smaller one may well be inconclusive; more tasks or --repeats would narrow that."
+    )
+
+
+def _interval(differences: Mapping[str, float]) -> tuple[float, float]:
+    """A paired t interval, after adding one win and one loss, as Bonett and Price do.
+
+    Without them, a few tasks with equal differences would give an interval of no width. They are
+    as large as the largest difference, so that they do not drown scores that differ by fractions.
+    """
+    from scipy.special import stdtrit
+
+    size, largest = effective_size(differences) + 2, max(map(abs, differences.values())) or 1
+    weighted = [(d, (size - 2) / len(differences)) for d in differences.values()]
+    weighted += [(largest, 1), (-largest, 1)]
     mean = sum(d * weight for d, weight in weighted) / size
     variance = sum((d - mean) ** 2 * weight for d, weight in weighted) / (size - 1)
     half = float(stdtrit(size - 1, 0.975)) * sqrt(variance / size)

@@ -75,7 +75,7 @@ def load_harness(name: str, memory_folder: Path | None = None) -> tuple[Harness,
             for path in [*files]
             if path.startswith(MEMORY)
         }
-        memory = _read_memory(memory_folder) if memory_folder else memory or own
+        memory = read_memory(memory_folder) if memory_folder else memory or own
         harness = Harness(files)
         bank_in(memory, harness.blueprint.settings.bpe)
         examples_in(memory)
@@ -117,7 +117,7 @@ def _find(name: str) -> tuple[Files, Files | None]:
     )
 
 
-def _read_memory(folder: Path) -> Files:
+def read_memory(folder: Path) -> Files:
     if not folder.is_dir():
         raise InputError(f"--memory names {folder}, and there is no such folder.")
     return read_folder(folder)

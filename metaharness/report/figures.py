@@ -13,7 +13,11 @@ def score(score: Score | None) -> str:
 
 
 def gain(gain: Gain) -> str:
-    return f"{points(gain.mean, gain.low, gain.high)}, {gain.tasks} tasks"
+    return f"{interval(gain)}, {gain.tasks} tasks"
+
+
+def interval(gain: Gain) -> str:
+    return points(gain.mean, gain.low, gain.high)
 
 
 def points(*values: float | None) -> str:

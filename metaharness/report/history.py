@@ -9,15 +9,17 @@ import git
 from metaharness import storage
 from metaharness.errors import InputError, nearest
 from metaharness.evaluation.evaluate import RESULT, EvalResult
-from metaharness.evaluation.folder import MANIFEST, RUNS, Manifest
+from metaharness.evaluation.folder import MANIFEST, RUNS, Manifest, run_holding
 from metaharness.evaluation.learning import snapshot_folder
 from metaharness.evaluation.measurement import Measurement
 from metaharness.harness.repository import TAGS, find_repository, memory_of, read_tree
 from metaharness.harness.trees import read_folder
 from metaharness.search.lineage import read_annotations
 from metaharness.search.population import RECORD, candidate_folder
-from metaharness.search.records import Candidate, SearchResult, leader_of
+from metaharness.search.records import Candidate, SearchResult, last_winner
 from metaharness.types import Files
+
+TRIALS = "gate", "ablate", "transfer"  # their runs hold an evaluation of each harness
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Search:
     def entry(self, which: str) -> Entry:
         # A resume that is under way can have a newer leader than the one that the verdict is on.
         judged = self.candidates.get(self.result.best.number) if self.result else None
-        best = judged or leader_of(self.candidates)
+        best = judged or last_winner(self.candidates)
         valid = {str(number): each for number, each in self.candidates.items() if each.commit}
         valid |= {"best": best, "baseline": self.candidates[0]}
         for each in self.candidates.values():
@@ -72,8 +74,9 @@ def load_search(name: str) -> Search:
 
 def load_entry(name: str) -> Entry:
     """An evaluation's folder, SEARCH/N, or a search alone for its best candidate."""
-    if _command_in(Path(name)) == "eval":
-        return _evaluation(Path(name))
+    origin = run_holding(Path(name)) if Path(name, "harness").is_dir() else None
+    if _command_in(Path(name)) == "eval" or (origin and origin[1].command in TRIALS):
+        return _evaluation(Path(name), origin[0] if origin else Path(name))
     if search := _find_search(name):
         return search.entry("best")
     head, _, which = name.rstrip("/").rpartition("/")
@@ -143,11 +146,11 @@ def _from_tags(repo: git.Repo, name: str) -> Search | None:
     return Search(name, candidates, result, folder, files)
 
 
-def _evaluation(folder: Path) -> Entry:
+def _evaluation(folder: Path, run_folder: Path) -> Entry:
     if not (folder / RESULT).exists():
         raise InputError(f"The evaluation in {folder} has no result yet. Run it again to go on.")
     result = storage.load(folder / RESULT, EvalResult)
     harness = read_folder(folder / "harness")
-    memory = read_folder(snapshot_folder(folder, result.memory))
+    memory = read_folder(snapshot_folder(run_folder, result.memory))
     caveat = "it learned from its own tasks" if result.online or result.seen else ""
     return Entry(str(folder), harness, memory, result.measurement, folder, caveat=caveat)

@@ -86,20 +86,23 @@ def diff(first: str, second: str | None = None) -> Diff:
 
     Alone, a search means its baseline against its best, and a candidate its parent against it.
     """
-    if second is not None:
-        before, after = load_entry(first), load_entry(second)
-    elif is_search(first):
-        before, after = load_entry(f"{first}/baseline"), load_entry(first)
-    elif parent := _parent(after := load_entry(first)):
-        before = parent
-    else:
-        raise InputError(f"{first} has no parent. Name a second candidate or run to compare with.")
+    before, after = pair(first, second)
     old, new = _by_task(before), _by_task(after)
     flipped = (
         Flip(task, old[task], new[task]) for task in old if new.get(task, old[task]) != old[task]
     )
     patch = text_diff(before.harness, after.harness)
     return Diff(patch, _row(before, None), _row(after, before), tuple(flipped))
+
+
+def pair(first: str, second: str | None) -> tuple[Entry, Entry]:
+    if second is not None:
+        return load_entry(first), load_entry(second)
+    if is_search(first):
+        return load_entry(f"{first}/baseline"), load_entry(first)
+    if parent := _parent(after := load_entry(first)):
+        return parent, after
+    raise InputError(f"{first} has no parent. Name a second one to compare with.")
 
 
 def compare(names: Sequence[str]) -> list[Row]:

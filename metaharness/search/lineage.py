@@ -1,6 +1,7 @@
 """A search in git: a commit for each candidate, and an annotated tag with its scores."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -53,7 +54,7 @@ class Lineage:
     def tag(self, number: int) -> str:
         return f"{TAGS}/{self.name}/{number}"
 
-    def commit(self, candidate: Candidate, files: Files, parent: Candidate | None) -> Candidate:
+    def commit(self, candidate: Candidate, files: Files, parents: Sequence[Candidate]) -> Candidate:
         """The same candidate always gives the same commit."""
         repo, date = self._repo, f"{candidate.time} +0000"
         title, _, body = candidate.hypothesis.partition("\n")
@@ -62,7 +63,7 @@ class Lineage:
             repo,
             git.Tree(repo, bytes.fromhex(write_tree(repo, files))),
             "\n\n".join(filter(None, [title, body.strip(), trailers])),
-            parent_commits=[repo.commit(parent.commit)] if parent else [],
+            parent_commits=[repo.commit(parent.commit) for parent in parents],
             author=AUTHOR,
             committer=AUTHOR,
             author_date=date,
@@ -81,7 +82,7 @@ class Lineage:
             f"{s} {m.score.mean:.1%}" for s, m in splits.items() if m and m.complete and m.score
         ]
         memory = f"Memory: {candidate.memory}\n\n" if candidate.memory else ""
-        message = f"{', '.join(scores) or 'partial'}\n\n{memory}".encode()
+        message = f"{', '.join(scores) or candidate.status}\n\n{memory}".encode()
         with NamedTemporaryFile() as file:  # the scores can be too long for a command line
             file.write(message + storage.dumps(Annotation(self._run, candidate, result)))
             file.flush()

@@ -1,4 +1,4 @@
-"""One round of proposing: the proposer writes, and gets each error back to fix."""
+"""One round of proposing: each proposer writes, and gets each error back to fix."""
 
 import time
 
@@ -6,49 +6,71 @@ from msgspec.structs import replace
 
 from metaharness import storage
 from metaharness.errors import BrokenHarness
-from metaharness.harness.sources import Harness
-from metaharness.search.population import Population
-from metaharness.search.proposers.protocol import GaveUp, Proposer
+from metaharness.evaluation.playing import together
+from metaharness.search.evidence import summarise
+from metaharness.search.population import Population, Proposal
+from metaharness.search.proposers.protocol import Exhausted, GaveUp, Proposer
 from metaharness.search.records import Candidate
 from metaharness.search.validation import accept, read_hypothesis
 from metaharness.search.workspace import ERROR, Workspace
 from metaharness.types import Record
 
 
-class Round(Record, frozen=True):
+class Draft(Record, frozen=True):
     """On disk, so that a proposal that was paid for is not asked for again."""
 
-    parent: int
+    seat: int
+    parents: list[int]
     problems: tuple[str, ...] = ()
     written: bool = False
 
 
-async def propose(
-    population: Population, number: int, proposer: Proposer
-) -> tuple[Candidate, Harness | None]:
-    workspace = Workspace(population, number)
-    path = workspace.records / "round.json"
+async def propose_round(population: Population, leader: int, proposer: Proposer) -> list[Proposal]:
+    strategy = population.strategy
+    if strategy.evidence == "summaries":
+        await summarise(population)
 
-    def saved(round: Round) -> Round:
-        storage.save(path, round)
-        return round
+    async def seated(seat: int) -> Proposal | None:
+        try:
+            return await _propose(Workspace(population, leader, seat), proposer)
+        except Exhausted:
+            if seat == 0:
+                raise
+            return None
 
-    if path.exists() and workspace.path.exists():
-        round = storage.load(path, Round)
-        workspace.parent = round.parent
+    seats = min(strategy.proposals, strategy.iterations + 1 - len(population.candidates))
+    proposals, firsts = [], dict[str, int]()
+    for candidate, harness in filter(None, await together([*map(seated, range(seats))])):
+        if harness and firsts.setdefault(harness.hash, candidate.number) != candidate.number:
+            problem = f"It is the same as candidate {firsts[harness.hash]}."
+            candidate, harness = replace(candidate, problem=problem), None
+        proposals.append((candidate, harness))
+    return list(proposals)
+
+
+async def _propose(workspace: Workspace, proposer: Proposer) -> Proposal:
+    path = workspace.records / "draft.json"
+
+    def saved(draft: Draft) -> Draft:
+        storage.save(path, draft)
+        return draft
+
+    draft = storage.load(path, Draft) if path.exists() and workspace.path.exists() else None
+    if draft and draft.seat == workspace.seat:
+        workspace.parents = draft.parents
         workspace.refresh()
     else:
         workspace.reset()
-        round = saved(Round(workspace.parent))
-    while len(round.problems) < proposer.attempts:
+        draft = saved(Draft(workspace.seat, workspace.parents))
+    while len(draft.problems) < proposer.attempts:
         try:
-            if not round.written:
-                await proposer.write(workspace, round.problems[-1] if round.problems else None)
-                round = saved(replace(round, parent=workspace.parent, written=True))
+            if not draft.written:
+                await proposer.write(workspace, draft.problems[-1] if draft.problems else None)
+                draft = saved(replace(draft, parents=workspace.parents, written=True))
             return await accept(workspace, proposer.name)
         except (BrokenHarness, GaveUp) as error:
             workspace.write(ERROR, f"{error}\n")
-            round = saved(Round(round.parent, (*round.problems, str(error))))
+            draft = saved(replace(draft, problems=(*draft.problems, str(error)), written=False))
     hypothesis = read_hypothesis(workspace).strip().lstrip("# ") or "No hypothesis was written."
-    now, problem = int(time.time()), round.problems[-1]
-    return Candidate(number, round.parent, hypothesis, proposer.name, now, problem), None
+    who, problem = (proposer.name, int(time.time())), draft.problems[-1]
+    return Candidate(workspace.number, draft.parents[0], hypothesis, *who, problem), None

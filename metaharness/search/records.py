@@ -1,12 +1,18 @@
 """What a search knows of its candidates, and what it concludes."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from metaharness.evaluation.measurement import Measurement
-from metaharness.evaluation.statistics import Verdict
+from metaharness.calls.ledger import Amount
+from metaharness.evaluation.measurement import Cost, Measurement, Score
+from metaharness.evaluation.statistics import Gain, Verdict
 from metaharness.evaluation.stopping import Spend, StopReason
+from metaharness.search.objective import Standing
+from metaharness.search.racing import Race
 from metaharness.types import Record
+
+_PREDICTION = re.compile(r"^\W*prediction\W+(.+?)(?:\n\s*\n|\Z)", re.I | re.M | re.S)
 
 
 class Candidate(Record, frozen=True):
@@ -21,35 +27,59 @@ class Candidate(Record, frozen=True):
     train: Measurement | None = None
     dev: Measurement | None = None
     test: Measurement | None = None
+    merged: int | None = None  # a second parent
+    race: Race | None = None
+    spent: Amount | None = None  # by the search, when this one's round ended
 
     @property
-    def status(self) -> Literal["invalid", "partial", "ranked"]:
+    def status(self) -> Literal["invalid", "partial", "stopped", "led", "ranked"]:
+        """Only a `ranked` one has a dev score. A race can end before dev does, either way."""
         if self.problem:
             return "invalid"
-        return "ranked" if self.dev and self.dev.complete else "partial"
+        if self.dev and self.dev.complete:
+            return "ranked"
+        if not (self.race and self.dev) or self.dev.errored:
+            return "partial"
+        return "led" if self.race.outcome == "won" else "stopped"
 
     @property
-    def unfinished(self) -> bool:
-        return self.status == "partial" or bool(self.train and not self.train.complete)
+    def parents(self) -> list[int]:
+        return [number for number in (self.parent, self.merged) if number is not None]
 
     @property
     def title(self) -> str:
         return self.hypothesis.partition("\n")[0]
 
+    @property
+    def outcome(self) -> str:
+        """What happened to it. Of dev this gives only totals."""
+        if self.status in ("invalid", "partial"):
+            return f"{self.status}. {self.problem}".strip()
+        said = [self.race.told] if self.race else []
+        if (dev := self.dev) and dev.score and dev.episode:
+            said += [f"dev {dev.score.mean:.1%}"] * dev.complete
+            said.append(f"{dev.episode.tokens:,.0f} tokens an episode")
+        return f"{', '.join(said)}."
 
-def ranking(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """The fully measured ones: by dev score, then the cheaper, then the earlier."""
-
-    def key(candidate: Candidate) -> tuple[float, float, float, int]:
-        assert candidate.dev and candidate.dev.score and candidate.dev.episode
-        score, cost = candidate.dev.score.mean, candidate.dev.episode
-        return -round(score, 9), round(cost.usd or 0, 12), cost.tokens, candidate.number
-
-    return sorted((each for each in candidates if each.status == "ranked"), key=key)
+    @property
+    def prediction(self) -> str:
+        found = _PREDICTION.search(self.hypothesis)
+        return " ".join(found[1].split()) if found else ""
 
 
-def leader_of(candidates: Mapping[int, Candidate]) -> Candidate:
-    return next(iter(ranking(candidates.values())), candidates[0])
+def standings(candidates: Iterable[Candidate]) -> list[Standing]:
+    """Of those that have played all of dev."""
+    return [
+        Standing(each.number, dev.score.mean, dev.episode.usd or 0, dev.episode.tokens)
+        for each in candidates
+        if (dev := each.dev) and dev.complete and dev.score and dev.episode
+    ]
+
+
+def last_winner(candidates: Mapping[int, Candidate]) -> Candidate:
+    beaten = {c.race.rival for c in candidates.values() if c.race and c.race.outcome == "won"}
+    winners = (c for c in candidates.values() if c.race and c.race.outcome == "won")
+    return next((each for each in winners if each.number not in beaten), candidates[0])
 
 
 class Contender(Record, frozen=True):
@@ -58,6 +88,21 @@ class Contender(Record, frozen=True):
     commit: str
     dev_score: float | None
     test_score: float | None
+    test_episode: Cost | None
+
+
+class Control(Record, frozen=True):
+    """The baseline on test, with several attempts at each episode."""
+
+    attempts: int
+    matched: bool  # they cost about what the search did; false if that would take too many
+    chosen_by: Literal["vote", "judge"]
+    score: Score
+    tokens: float  # an episode: all its attempts, and the judge
+    usd: float | None
+    varied: int  # episodes whose attempts differed at all
+    undecided: int  # comparisons in which the judge named neither, so the earlier attempt stood
+    gain: Gain  # of the best candidate over it
 
 
 class SearchResult(Spend, frozen=True, kw_only=True):
@@ -68,10 +113,17 @@ class SearchResult(Spend, frozen=True, kw_only=True):
     gain: float | None  # on test; None until both have played all of it
     gain_ci_low: float | None
     gain_ci_high: float | None
+    detectable_gain: float | None
+    model_gains: dict[str, Gain]  # where there are several models
+    margin: float | None  # of `cheapest_within`, as a score
+    within_margin: bool | None  # whether test shows that the best loses no more to the baseline
+    frontier: tuple[int, ...]  # candidates, by dev score against dollars and tokens
+    control: Control | None
     test_looks: int
     candidates: int  # committed, besides the baseline
     invalid: int
     episodes: int
+    episodes_saved: int  # of dev, by races that ended early
     stop_reason: StopReason
     stop_detail: str
     run_dir: str

@@ -6,6 +6,7 @@ import time
 from metaharness.errors import BrokenHarness, InputError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.rehearsal import rehearse
+from metaharness.harness.hunks import CONFLICT
 from metaharness.harness.sources import MEMORY, Harness
 from metaharness.harness.trees import check_paths, read_folder
 from metaharness.search.population import Population
@@ -13,7 +14,7 @@ from metaharness.search.records import Candidate
 from metaharness.search.workspace import HYPOTHESIS, MOST_QUOTED_TASKS, Workspace
 from metaharness.types import Files
 
-_PARENT = re.compile(r"^[ *#-]*parent[*]*:[ *]*(.*?)[ *]*$", re.IGNORECASE | re.MULTILINE)
+_PARENT = re.compile(r"^[ *#-]*parents?[*]*:[ *]*(.*?)[ *]*$", re.IGNORECASE | re.MULTILINE)
 
 
 async def accept(workspace: Workspace, proposer: str) -> tuple[Candidate, Harness]:
@@ -23,17 +24,21 @@ async def accept(workspace: Workspace, proposer: str) -> tuple[Candidate, Harnes
     hypothesis = _PARENT.sub("", text).strip().lstrip("# ")
     if not hypothesis:
         raise BrokenHarness(f"{HYPOTHESIS} is missing or empty. Write it as TASK.md describes.")
-    parent = workspace.parent
+    parents = workspace.parents
     if named := _PARENT.search(text):
         valid = {str(n): n for n, each in population.candidates.items() if each.commit}
-        if named[1] not in valid:
-            raise BrokenHarness(f"{HYPOTHESIS}: the parent must be one of {', '.join(valid)}.")
-        parent = valid[named[1]]
+        names = dict.fromkeys(re.split(r"\s*(?:,|\band\b)\s*", named[1]))
+        if len(names) > 2 or not names.keys() <= valid.keys():
+            raise BrokenHarness(
+                f"{HYPOTHESIS}: the parent must be one of {', '.join(valid)}, or two for a merge."
+            )
+        parents = [valid[name] for name in names]
     harness = await checked_harness(workspace)
     for number, earlier in population.candidates.items():
         if earlier.commit and population.harness(number).hash == harness.hash:
             raise BrokenHarness(f"candidate/ is the same as candidate {number}. Change something.")
-    return Candidate(workspace.number, parent, hypothesis, proposer, int(time.time())), harness
+    who, merged = (proposer, int(time.time())), parents[1] if len(parents) > 1 else None
+    return Candidate(workspace.number, parents[0], hypothesis, *who, merged=merged), harness
 
 
 def read_hypothesis(workspace: Workspace) -> str:
@@ -51,6 +56,9 @@ async def checked_harness(workspace: Workspace) -> Harness:
     check_paths(harness.files)
     if any(name.startswith(MEMORY) for name in harness.files):
         raise BrokenHarness(f"Remove candidate/{MEMORY}: every candidate learns its own memory.")
+    for name, data in harness.files.items():
+        if CONFLICT in data:
+            raise BrokenHarness(f"candidate/{name} has a merge conflict. Resolve it.")
     harness.blueprint  # noqa: B018  # raises if a file is malformed
     await _screen(population, harness.files)
     bench, train = population.run.bench, population.splits.train

@@ -8,7 +8,7 @@ import msgspec
 
 from metaharness.errors import InputError
 from metaharness.evaluation.folder import RUNS
-from metaharness.options import Options
+from metaharness.options import Options, Strategy
 from metaharness.search.records import SearchResult
 from metaharness.search.running import search
 from metaharness.storage import file_name, ignored_folder
@@ -45,8 +45,9 @@ def demo(
     write_requests(folder / "tasks")
     options = Options(out=folder / "run", max_reply_tokens=12, budget_usd=budget_usd)
     tasks = f"classify:{folder / 'tasks'}"
+    strategy = Strategy(iterations=5)
     return search(
-        "zero-shot", tasks, MODEL, proposer, options, name="demo", iterations=5, repository=folder
+        "zero-shot", tasks, MODEL, proposer, options, strategy, name="demo", repository=folder
     )
 
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from metaharness.cli.parameters import Json, with_options
-from metaharness.cli.run import DryRun, exit_for, running
+from metaharness.cli.parameters import DryRun, Json, with_options
+from metaharness.cli.run import exit_for, running
 from metaharness.errors import InputError
 from metaharness.options import Options
 from metaharness_rl import DEFAULT_RECIPE

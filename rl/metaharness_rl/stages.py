@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from metaharness import storage
-from metaharness.calls.gateway import Gateway
 from metaharness.calls.ledger import Ledger
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import open_bench
 from metaharness.evaluation.evaluate import RESULT
-from metaharness.evaluation.folder import RUNS, SPEND, Run, claim
+from metaharness.evaluation.folder import RUNS, SPEND, claim, new_run
 from metaharness.evaluation.learning import Learner
 from metaharness.evaluation.rehearsal import rehearse
 from metaharness.evaluation.splits import in_split, split_by_hash
@@ -125,7 +124,7 @@ async def check_episodes(
             await rehearse(bench, harness, memory, train, "evaluation")
         with TemporaryDirectory() as name:
             folder = Path(name)
-            run = Run("", folder, bench, Gateway(bench.models, Ledger(folder / SPEND), 0))
+            run = new_run("", folder, bench, Ledger(folder / SPEND))
             learner = Learner(run, harness, memory, folder)
             await learner.store_examples(train)
         tasks = [bench.task_set.name, bench.task_set.fingerprint]

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from metaharness.evaluation.splits import sample, split_by_hash
-from metaharness.evaluation.statistics import paired_gain, score_interval
+from metaharness.evaluation.statistics import detectable_gain, paired_gain, score_interval
 from metaharness.types import Task
 
 
@@ -26,6 +26,30 @@ def test_the_gain_interval_is_scipy_s_t_with_a_win_and_a_loss_added():
     assert (found.mean, found.low, found.high) == pytest.approx((0.25, *expected))
 
 
+def test_small_steady_differences_are_not_drowned():
+    before = np.random.default_rng(0).uniform(0.2, 0.8, 40)
+    after = before + np.random.default_rng(1).normal(0.02, 0.02, 40)
+    plain, found = stats.ttest_rel(after, before).confidence_interval(), gain(before, after)
+    assert found.verdict == "improved"
+    assert found.high - found.low < 1.3 * (plain.high - plain.low)
+
+
+@pytest.mark.parametrize(("tasks", "repeats"), [(50, 1), (200, 1), (100, 3)])
+def test_the_detectable_gain_is_confirmed_about_four_times_in_five(tasks, repeats):
+    """A simulation, in which a third of the paired episodes differ by chance."""
+    size = detectable_gain([str(n) for n in range(tasks)], repeats)
+    differ = 1 / 3 + size**2
+    chances = (differ - size) / 2, 1 - differ, (differ + size) / 2
+    draws = np.random.default_rng(0).choice([-1, 0, 1], (600, tasks, repeats), p=chances).mean(2)
+    confirmed = [gain([0] * tasks, each.tolist()).verdict == "improved" for each in draws]
+    assert 0.74 < np.mean(confirmed) < 0.88
+
+
+def test_too_few_tasks_can_confirm_nothing():
+    assert detectable_gain("abcd", 10) is None
+    assert detectable_gain("abcdef", 1) is not None
+
+
 def test_copies_of_one_task_are_no_more_evidence_than_the_task():
     ids = ["a", *(f"a#{n}" for n in range(2, 13))]
     copies, one = paired_gain(dict.fromkeys(ids, 0), dict.fromkeys(ids, 1)), gain([0], [1])
@@ -33,7 +57,7 @@ def test_copies_of_one_task_are_no_more_evidence_than_the_task():
 
 
 def test_three_identical_differences_are_inconclusive():
-    assert gain([0] * 3, [1] * 3).verdict == "inconclusive"
+    assert gain([0] * 3, [1] * 3).verdict == gain([0] * 3, [0.1] * 3).verdict == "inconclusive"
     assert gain([0] * 12, [1] * 12).verdict == "improved"
     assert gain([1] * 12, [0] * 12).verdict == "worse"
 

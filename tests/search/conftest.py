@@ -31,8 +31,10 @@ def search(provider):
         Path("propose.py").write_text(PRELUDE + textwrap.dedent(code))
         line = shlex.join([sys.executable, str(Path("propose.py").resolve())])
         name = options.pop("name", "s")
+        own = options.keys() & api.Strategy.__dataclass_fields__
+        strategy = api.Strategy(iterations=iterations, **{key: options.pop(key) for key in own})
         options = api.Options(**{"train_size": 3} | options)
         arguments = harness, tasks or colours(), MODEL, proposer or f"command:{line}", options
-        return api.search(*arguments, name=name, iterations=iterations)
+        return api.search(*arguments, strategy, name=name)
 
     return start

@@ -7,7 +7,7 @@ import pytest
 from metaharness import api
 from metaharness.search.workspace import Workspace
 from tests.mocks import Answer, Call, Failure
-from tests.scenes import git
+from tests.scenes import environment, git, script
 
 SUBMIT = Call("submit", {"hypothesis": "Tell it to obey"})
 OBEY = Call("write", {"path": "candidate/system.md.j2", "content": "OBEY"})
@@ -137,3 +137,49 @@ def test_a_resumed_proposal_is_replayed_and_not_paid_for_again(propose, provider
     result, _ = propose(*turns, SUBMIT)
     assert result.verdict == "improved"
     assert sum(bool(request.tools) for request in provider.requests) == 1
+
+
+def test_it_merges_two_lines_and_resolves_their_conflict(propose):
+    def adding(file, word):
+        edit = Call("write", {"path": "candidate/notes.txt", "content": f"{word}\n"})
+        own = Call("write", {"path": f"candidate/{file}", "content": word})
+        return [Call("start_from", {"candidate": 0}), edit, own, SUBMIT]
+
+    propose(adding("a.txt", "one"))
+    propose(adding("b.txt", "two"), iterations=2)
+    merge = [Call("start_from", {"candidate": 1}), Call("merge", {"candidate": 2}), SUBMIT]
+    mend = Call("write", {"path": "candidate/notes.txt", "content": "both"})
+    result, seen = propose(merge, [mend, SUBMIT], iterations=3)
+    assert seen[1] == "Merged, with conflicts in notes.txt."
+    assert "notes.txt has a merge conflict" in seen[2]
+    assert {"a.txt", "b.txt"} < set(api.show("s/3").files)
+    parents = git("-C", result.repository, "rev-parse", "mh/s/3^1", "mh/s/3^2").split()
+    assert parents == [each.commit for each in api.log("s").candidates[1:3]]
+
+
+def test_it_forks_a_train_episode_and_pays_only_from_the_turn(search, provider):
+    tasks = environment("game", tasks="train=[1], dev=[2, 3], test=[4, 5]")
+    fork = Call("fork", {"candidate": 0, "file": "001.jsonl", "turn": 3})
+    outside = Call("fork", {"candidate": 0, "file": "../../../../run.json", "turn": 1})
+
+    def policy(request):
+        if request.tools:
+            return Failure(401) if request.messages[-1][0] == "tool" else [OBEY, fork, outside]
+        return script("look", "look", "win" if "OBEY" in request.text else "finish")(request)
+
+    provider.policy = policy
+    search(harness="react", tasks=tasks, proposer="openai/gpt-4o")
+    _, parting, refusal = (t for role, t in provider.requests[-1].messages if role == "tool")
+    assert "The first 2 turns are the same" in parting
+    assert "the fork: done, score 1" in parting
+    assert "outside the workspace" in refusal
+    assert sum("OBEY" in r.text and not r.tools for r in provider.requests) == 1
+
+
+def test_without_traces_as_evidence_no_tool_shows_an_episode(propose, provider):
+    smoke = Call("smoke_test", {"files": ["001.jsonl"]})
+    grep = Call("grep", {"pattern": "item [0-9]"})
+    result, seen = propose([smoke, grep], OBEY, SUBMIT, harness="few-shot", evidence="scores")
+    assert "There is no tool 'smoke_test'" in seen[0]
+    assert seen[1] == "No match."
+    assert result.verdict == "improved"

@@ -23,7 +23,7 @@ def test_a_better_candidate_is_committed_and_confirmed_on_test(search):
     result = search("say('OBEY' if n == 2 else 'Try.')", iterations=2)
     assert (result.verdict, result.gain, result.best.number) == ("improved", 1, 2)
     assert (result.baseline.test_score, result.best.dev_score, result.best.test_score) == (0, 1, 1)
-    assert (result.candidates, result.episodes, result.test_looks) == (2, 3 * 9 + 24, 1)
+    assert (result.candidates, result.episodes, result.test_looks) == (2, 3 * 9 + 12 + 24, 1)
     repo = "-C", result.repository
     assert "+OBEY" in git(*repo, "diff", "mh/s/0", "mh/s/2")
     assert git(*repo, "log", "--format=%s", "mh/s/2").splitlines() == [
@@ -178,12 +178,12 @@ def test_a_candidate_served_from_recorded_replies_has_whole_traces_of_its_own(se
 
 def test_the_budget_keeps_the_verdict_and_leaves_a_partial_candidate_to_resume(search, provider):
     code = "say('OBEY')"
-    result = search(code, iterations=2, budget_calls=9 + 9 + 5 + 30)
+    result = search(code, iterations=2, budget_calls=9 + 9 + 12 + 5 + 30)
     assert (result.stop_reason, result.verdict) == ("budget", "improved")
     assert statuses(result) == ["ranked", "ranked", "partial"]
     result = search(code, iterations=2, budget_calls=99)
     assert (result.stop_reason, statuses(result)) == ("complete", ["ranked"] * 3)
-    assert (result.test_looks, len(provider.requests), proposals()) == (1, 27 + 24, ["1", "2"])
+    assert (result.test_looks, len(provider.requests), proposals()) == (1, 27 + 12 + 24, ["1", "2"])
 
 
 def test_a_budget_that_barely_covers_the_baseline_is_warned_of(search, caplog):
@@ -208,7 +208,7 @@ def test_an_outage_and_a_resume_give_the_same_totals(search, provider):
 
 def test_a_crash_after_test_was_played_reuses_the_look(search, provider, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("metaharness.search.running._result", None)
+        patch.setattr("metaharness.search.loop.result_of", None)
         with pytest.raises(TypeError):
             search("say('OBEY')")
     paid = len(provider.requests)
@@ -315,7 +315,7 @@ def test_a_mistyped_proposer_does_not_cost_the_baseline_again(search, provider):
     obey = provider.policy
     provider.policy = lambda request: Failure(404) if request.tools else obey(request)
     assert search(proposer="openai/gpt-typo").stop_reason == "refused"
-    assert search("say('OBEY')").model_calls == 9 + 9 + 24
+    assert search("say('OBEY')").model_calls == 9 + 9 + 12 + 24
 
 
 def test_an_environment_that_cannot_be_rehearsed_is_refused_before_the_baseline(search, provider):

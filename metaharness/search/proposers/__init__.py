@@ -6,6 +6,7 @@ from metaharness import config
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import PROPOSER, Bench
 from metaharness.harness.sources import Harness
+from metaharness.options import Strategy
 from metaharness.search.proposers.builtin import BuiltIn
 from metaharness.search.proposers.command import Command
 from metaharness.search.proposers.knobs import Knobs
@@ -21,7 +22,11 @@ def model_of(name: str) -> str | None:
     return None if name in ("knobs", "manual") or name.startswith("command:") else name
 
 
-def load_proposer(name: str, bench: Bench, baseline: Harness) -> Proposer:
+def load_proposer(name: str, bench: Bench, baseline: Harness, strategy: Strategy) -> Proposer:
+    if name == "knobs" and strategy.evidence != "traces":
+        raise InputError("`knobs` reads nothing, so --evidence has no meaning for it.")
+    if name == "manual" and strategy.proposals > 1:
+        raise InputError("`manual` takes one proposal at a time. Leave out --proposals.")
     if name == "knobs":
         return Knobs(baseline)
     if name == "manual":

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from metaharness.calls.caller import Caller
 from metaharness.errors import BadRequest
 from metaharness.evaluation.bench import PROPOSER
+from metaharness.search.prompting import PROMPTS
 from metaharness.search.proposers import tools
 from metaharness.search.proposers.editing import ACCEPTED
 from metaharness.search.proposers.protocol import GaveUp
-from metaharness.search.workspace import PROMPTS, Workspace
+from metaharness.search.workspace import Workspace
 from metaharness.traces.events import Answered, Start
 from metaharness.traces.writer import TraceWriter
 from metaharness.types import Message, Model, Reply, Request, Sampling
@@ -33,7 +34,8 @@ class BuiltIn:
 
     async def write(self, workspace: Workspace, problem: str | None) -> None:
         workspace.reset()  # on a resume, the recorded replies make the same edits again
-        prompts: Any = PROMPTS.get_template("builtin.md.j2").make_module({"turns": MAX_TURNS})
+        given = {"turns": MAX_TURNS, "tools": tools.offered(workspace)}
+        prompts: Any = PROMPTS.get_template("builtin.md.j2").make_module(given)
         task = (workspace.path / "TASK.md").read_text(encoding="utf-8")
         chat = _Conversation(
             workspace, [Message("system", str(prompts).strip()), Message("user", task)]
@@ -68,7 +70,7 @@ class _Conversation:
         run = workspace.population.run
         self.messages = messages
         self._room = CONTEXT_CHARS
-        self._calls = 0
+        self._calls, self._tools = 0, tools.schemas(workspace)
         seed = run.bench.options.seed + workspace.number
         self._caller = Caller(
             run.gateway, [PROPOSER], workspace.records / "proposer-replies.jsonl", seed
@@ -79,7 +81,7 @@ class _Conversation:
     async def ask(self) -> Reply:
         while True:
             self._make_room()
-            request = Request(tuple(self.messages), tools.SCHEMAS, Sampling(REPLY_TOKENS), PROPOSER)
+            request = Request(tuple(self.messages), self._tools, Sampling(REPLY_TOKENS), PROPOSER)
             request = self._caller.resolve(request)
             self._calls += 1
             self._trace.request(self._calls, request)

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from metaharness.errors import InputError, MachineError
-from metaharness.search.workspace import PROMPTS, Workspace
+from metaharness.search.prompting import PROMPTS
+from metaharness.search.workspace import Workspace
 
 TIME_LIMIT = 2 * 3600
 

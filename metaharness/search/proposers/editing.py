@@ -1,23 +1,16 @@
-"""The tools with which the built-in proposer changes, tries and submits a candidate."""
+"""The tools with which the built-in proposer changes and submits a candidate."""
 
 from typing import Annotated
 
 from msgspec import Meta
 
-from metaharness.errors import InputError, nearest
-from metaharness.evaluation.learning import Learner, labelled
-from metaharness.harness.sources import Harness
+from metaharness.errors import InputError
+from metaharness.harness.hunks import CONFLICT, merged
 from metaharness.harness.trees import read_folder, write_folder
-from metaharness.search.proposers.files import (
-    editable,
-    existing,
-    text_of,
-)
-from metaharness.search.proposers.reading import ReadTrace, Use, side_by_side
-from metaharness.search.validation import accept, checked_harness, require_sandbox
-from metaharness.search.workspace import HYPOTHESIS, Workspace, train_traces
-from metaharness.storage import digest
-from metaharness.traces.events import Noted
+from metaharness.search.proposers.files import editable, existing, text_of
+from metaharness.search.proposers.reading import Use
+from metaharness.search.validation import accept
+from metaharness.search.workspace import HYPOTHESIS, Workspace
 
 ACCEPTED = "Accepted."
 
@@ -31,6 +24,26 @@ class StartFrom(Use, frozen=True):
         existing(workspace, f"history/{self.candidate}/harness")
         workspace.start_from(self.candidate)
         return f"candidate/ is now a copy of candidate {self.candidate}."
+
+
+class Merge(Use, frozen=True):
+    """Add to candidate/ the changes of another candidate's line, which becomes a second parent.
+    Where both changed the same lines, git's conflict markers are left for you to resolve."""
+
+    candidate: int
+
+    async def run(self, workspace: Workspace) -> str:
+        existing(workspace, f"history/{self.candidate}/harness")
+        population, parent = workspace.population, workspace.parents[0]
+        base = max(population.ancestors(parent) & population.ancestors(self.candidate))
+        if base == self.candidate or len(workspace.parents) > 1:
+            raise InputError("candidate/ already comes from that candidate, or from a merge.")
+        ours, theirs = read_folder(workspace.candidate), population.harness(self.candidate).files
+        files = merged(population.harness(base).files, ours, theirs)
+        write_folder(workspace.candidate, files)
+        workspace.parents = [parent, self.candidate]
+        clashes = ", ".join(name for name, data in sorted(files.items()) if CONFLICT in data)
+        return f"Merged, with conflicts in {clashes}." if clashes else "Merged with no conflict."
 
 
 class Write(Use, frozen=True):
@@ -69,52 +82,6 @@ class Delete(Use, frozen=True):
     async def run(self, workspace: Workspace) -> str:
         editable(workspace, self.path).unlink()
         return f"Deleted {self.path}."
-
-
-class SmokeTest(Use, frozen=True):
-    """Check that candidate/ is valid, which is free. With `files`, names from a train index such as
-    003.jsonl, also play those tasks with the real model, which is paid for: you get their results
-    beside the parent's, and their transcripts. The raw traces go to smoke/. Any stored examples are
-    all those of train but these tasks."""
-
-    files: Annotated[tuple[str, ...], Meta(max_length=5)] = ()
-
-    async def run(self, workspace: Workspace) -> str:
-        population, harness = workspace.population, await checked_harness(workspace)
-        if not self.files:
-            return "The candidate is valid."
-        tasks = population.trace_names
-        for name in set(self.files) - tasks.keys():
-            raise InputError(f"No train task has the file {name!r}. {nearest(name, tasks)}")
-        chosen = [task for name, task in tasks.items() if name in self.files]
-        folder = workspace.records / "smoke" / digest(harness.hash, sorted(self.files))[:12]
-        learner = Learner(population.run, harness, population.first_memory, folder)
-        await learner.withhold(chosen)
-        await learner.store_examples([t for t in population.splits.train if t not in chosen])
-        await learner.play(chosen, "smoke test", paid=False)
-        write_folder(workspace.path / "smoke", train_traces(folder, tasks))
-        table = side_by_side(workspace, f"history/{workspace.parent}/train", "smoke")
-        return f"The candidate is valid.\n{table}\n\n{await ReadTrace('smoke').run(workspace)}"
-
-
-class RunPython(Use, frozen=True):
-    """Run Python in the sandbox, free of charge, and get the end of what it prints. It sees the
-    names of candidate/hooks.py, and the `state` that `learn` gets, with the parent's memory and all
-    labelled train examples. It cannot call a model. Use it to try an idea over all of them."""
-
-    code: str
-
-    async def run(self, workspace: Workspace) -> str:
-        population, files = workspace.population, read_folder(workspace.candidate)
-        call = f"\ndef learn(state, *_):\n    exec({self.code!r}, globals() | {{'state': state}})\n"
-        harness = Harness(files | {"hooks.py": files.get("hooks.py", b"") + call.encode()})
-        await require_sandbox(population.run.bench, harness)
-        folder = workspace.records / "python" / digest(harness.hash, workspace.parent)[:12]
-        learner = Learner(population.run, harness, population.memory(workspace.parent), folder)
-        examples = await labelled(population.run.bench.task_set, population.splits.train)
-        trace = await learner.learn(examples, may_call=False)
-        printed = [event.text for event in trace.events if isinstance(event, Noted)]
-        return "\n".join([*printed, *(each.detail for each in learner.problems)]) or "No output."
 
 
 class Submit(Use, frozen=True):

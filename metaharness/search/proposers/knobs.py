@@ -1,6 +1,8 @@
 """Tunes the settings that a harness declares under `[knobs]`, one at a time, with no model."""
 
 from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 
 import tomlkit
 
@@ -27,25 +29,28 @@ class Knobs:
             )
 
     async def write(self, workspace: Workspace, problem: str | None) -> None:
-        population, parent = workspace.population, workspace.population.leader.number
-        earlier, base = population.candidates.values(), population.harness(parent)
-        proposed = {each.title for each in earlier if each.parent == parent}
-        tried = [_settings(population.harness(each.number)) for each in earlier if each.commit]
-        turns = Counter(each.title.split()[1] for each in earlier if each.number)
-        knobs = base.blueprint.settings.knobs
-        # The knob that has been turned least goes first, so that a short search meets them all.
-        for knob in sorted(knobs, key=lambda knob: turns[knob]):
-            for value in knobs[knob]:
-                title = f"Set {knob} to {tomlkit.item(value).as_string()}"
-                if (
-                    title not in proposed
-                    and _settings(new := base.with_setting(knob, value)) not in tried
-                ):
-                    workspace.parent = parent
-                    write_folder(workspace.candidate, new.files)
-                    workspace.write(HYPOTHESIS, f"{title}\n")
-                    return
+        for title, harness in islice(_untried(workspace), workspace.seat, None):
+            write_folder(workspace.candidate, harness.files)
+            return workspace.write(HYPOTHESIS, f"{title}\n")
         raise Exhausted("Every setting one step from the leader has been tried.")
+
+
+def _untried(workspace: Workspace) -> Iterator[tuple[str, Harness]]:
+    population, parent = workspace.population, workspace.leader
+    earlier, base = population.candidates.values(), population.harness(parent)
+    proposed = {each.title for each in earlier if each.parent == parent}
+    tried = [_settings(population.harness(each.number)) for each in earlier if each.commit]
+    turns = Counter(each.title.split()[1] for each in earlier if each.number)
+    knobs = base.blueprint.settings.knobs
+    # The knob that has been turned least goes first, so that a short search meets them all.
+    for knob in sorted(knobs, key=lambda knob: turns[knob]):
+        for value in knobs[knob]:
+            title = f"Set {knob} to {tomlkit.item(value).as_string()}"
+            if (
+                title not in proposed
+                and _settings(new := base.with_setting(knob, value)) not in tried
+            ):
+                yield title, new
 
 
 def _settings(harness: Harness) -> Settings:

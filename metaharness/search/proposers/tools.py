@@ -8,7 +8,7 @@ import msgspec
 import regex
 
 from metaharness.errors import InputError, nearest
-from metaharness.search.proposers import editing, reading
+from metaharness.search.proposers import editing, reading, trying
 from metaharness.search.proposers.reading import Use
 from metaharness.search.workspace import Workspace
 from metaharness.types import Tool, ToolCall
@@ -20,13 +20,27 @@ _USES: dict[str, type[Use]] = {
     "grep": reading.Grep,
     "compare": reading.Compare,
     "start_from": editing.StartFrom,
+    "merge": editing.Merge,
     "write": editing.Write,
     "edit": editing.Edit,
     "delete": editing.Delete,
-    "smoke_test": editing.SmokeTest,
-    "run_python": editing.RunPython,
+    "smoke_test": trying.SmokeTest,
+    "fork": trying.Fork,
+    "run_python": trying.RunPython,
     "submit": editing.Submit,
 }
+_SHOW_EPISODES = {"trace", "compare", "smoke_test", "fork", "run_python"}
+
+
+def offered(workspace: Workspace) -> list[str]:
+    population = workspace.population
+    hidden = set() if population.strategy.evidence == "traces" else _SHOW_EPISODES
+    hidden = hidden if population.run.bench.task_set.replayable else hidden | {"fork"}
+    return [name for name in _USES if name not in hidden]
+
+
+def schemas(workspace: Workspace) -> tuple[Tool, ...]:
+    return tuple(_schema(name, _USES[name]) for name in offered(workspace))
 
 
 def _schema(name: str, use: type[Use]) -> Tool:
@@ -35,14 +49,11 @@ def _schema(name: str, use: type[Use]) -> Tool:
     return Tool(name, " ".join(inspect.cleandoc(use.__doc__ or "").split()), parameters)
 
 
-SCHEMAS = tuple(_schema(name, use) for name, use in _USES.items())
-
-
 async def use(call: ToolCall, workspace: Workspace) -> str:
     """A tool's result. The proposer's own mistakes come back as text."""
     try:
-        if call.name not in _USES:
-            raise InputError(f"There is no tool {call.name!r}. {nearest(call.name, _USES)}")
+        if call.name not in (names := offered(workspace)):
+            raise InputError(f"There is no tool {call.name!r}. {nearest(call.name, names)}")
         arguments = msgspec.json.decode(call.arguments or "{}", type=_USES[call.name], strict=False)
         return await arguments.run(workspace)
     except (InputError, ValueError, regex.error, TimeoutError) as error:

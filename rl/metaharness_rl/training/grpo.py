@@ -9,10 +9,9 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 from trl.trainer.grpo_config import GRPOConfig
 
-from metaharness.calls.gateway import Gateway
 from metaharness.calls.ledger import Amount, Ledger
 from metaharness.evaluation.bench import Bench, open_bench
-from metaharness.evaluation.folder import SPEND, Run
+from metaharness.evaluation.folder import SPEND, Run, new_run
 from metaharness.harness.sources import Harness, Tree, load_harness, with_memory
 from metaharness.models.local.checkpoint import Checkpoint
 from metaharness_rl.recipe import Settings
@@ -88,4 +87,4 @@ def _run(bench: Bench, out: Path, rank: int, settings: Settings) -> Run:
     spenders = settings.machine.processes if len(bench.players) > 1 else 1
     usd = math.inf if settings.budget_usd is None else settings.budget_usd / spenders
     ledger = Ledger(out / "processes" / str(rank) / SPEND, Amount(usd, math.inf, math.inf))
-    return Run("", out, bench, Gateway(bench.models, ledger, bench.options.retries))
+    return new_run("", out, bench, ledger)

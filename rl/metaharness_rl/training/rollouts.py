@@ -16,10 +16,9 @@ from anyio.from_thread import BlockingPortal
 
 from metaharness import storage
 from metaharness.agent.memory import bank_in
-from metaharness.calls.gateway import Gateway
-from metaharness.evaluation.folder import Run
+from metaharness.evaluation.folder import Run, new_run
 from metaharness.evaluation.learning import Learner
-from metaharness.evaluation.measurement import trace_path
+from metaharness.evaluation.measurement import episodes_of, trace_path
 from metaharness.evaluation.playing import play
 from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.splits import in_split, sample, split_by_hash
@@ -84,8 +83,8 @@ class Rollouts:
             options=dataclasses.replace(bench.options, seed=seed),
             models={**bench.models, "policy": policy},
         )
-        gateway = Gateway(bench.models, self._run.ledger, bench.options.retries)
-        return Run(self._run.id, self._run.folder / "updates" / str(update + 1), bench, gateway)
+        folder = self._run.folder / "updates" / str(update + 1)
+        return new_run(self._run.id, folder, bench, self._run.ledger)
 
     def _tasks(self, update: int) -> list[Task]:
         size = self._settings.grpo.tasks
@@ -95,12 +94,13 @@ class Rollouts:
     async def _play(
         self, run: Run, memory: Tree, every: Sequence[Task], own: Sequence[Task], policy: Model
     ) -> None:
-        learner, size = Learner(run, self._harness, memory, run.folder), self._settings.grpo.group
+        learner = Learner(run, self._harness, memory, run.folder)
+        episodes = episodes_of(own, self._settings.grpo.group)
         await learner.withhold(every)
         try:
             with progress_bar("", 0, run.ledger) as bar:
                 await play(
-                    run, self._harness, learner.memory, own, run.folder, bar, size, self._learns
+                    run, self._harness, learner.memory, episodes, run.folder, bar, self._learns
                 )
         finally:
             await policy.close()

@@ -1,0 +1,90 @@
+"""The results of `fork`, `ablate` and `transfer`, as people read them."""
+
+import shlex
+from collections.abc import Sequence
+
+from metaharness.cli.output import print_patch, print_table, say
+from metaharness.cli.views import ending, spent
+from metaharness.evaluation.measurement import Measurement
+from metaharness.evaluation.statistics import Gain
+from metaharness.report import figures
+from metaharness.traces.reader import Trace, read_trace
+from metaharness.traces.transcript import parting
+from metaharness.trials.ablate import SMALLEST, Ablation
+from metaharness.trials.fork import Forked
+from metaharness.trials.transfer import Cell, Transfer
+
+
+def fork(recording: Trace, result: Forked) -> None:
+    if result.after:
+        say(parting(recording, read_trace(result.trace), ("The recording", "The fork")) + "\n")
+        if result.parts_at is None:
+            say("The two never part.", "bold")
+        else:
+            say(f"They part at turn {result.parts_at}. One episode is a hint, not proof.", "bold")
+    say(f"Replies taken from the recording: {result.replayed_calls}.")
+    spent(result)
+    ending(result.stop_reason, result.stop_detail, result.run_dir)
+    say(f"Trace: {result.trace}")
+
+
+def ablation(result: Ablation) -> None:
+    for hunk in result.hunks:
+        say(f"Hunk {hunk.number}", "bold")
+        print_patch(hunk.patch + "\n")
+    every = tuple(hunk.number for hunk in result.hunks)
+    broken = {each.hunks: each.problem for each in result.variants if each.problem}
+
+    def cell(gain: Gain | None, hunks: tuple[int, ...]) -> str:
+        return figures.interval(gain) if gain else "cannot run" if hunks in broken else ""
+
+    rows = []
+    for hunk in result.hunks:
+        others = tuple(number for number in every if number != hunk.number)
+        rows.append((hunk.number, cell(hunk.alone, (hunk.number,)), cell(hunk.on_top, others)))
+    print_table(["hunk", "gain alone", "lost by its removal"], rows)
+    for hunks, problem in broken.items():
+        say(f"With only {_hunks(hunks)}: {problem}", "yellow")
+    if result.gain:
+        say(f"\nThe whole change: {figures.gain(result.gain)} of {result.split}.")
+    if (smallest := result.smallest) and smallest.gain and smallest.episode:
+        say(
+            f"The smallest that keeps it to within {100 * result.margin:g} points: "
+            f"{_hunks(smallest.hunks)}, {figures.interval(smallest.gain)}, "
+            f"{smallest.episode.tokens:,.0f} tokens an episode.",
+            "bold",
+        )
+        say(f"It is in {shlex.quote(f'{result.run_dir}/{SMALLEST}')}.")
+    elif result.stop_reason == "complete":
+        say(f"That is no gain of over {100 * result.margin:g} points, so there is none to keep.")
+    say("Intervals are 95%. A choice made on dev is provisional: confirm it on test.", "dim")
+    spent(result)
+    ending(result.stop_reason, result.stop_detail, result.run_dir)
+
+
+def transfer(result: Transfer) -> None:
+    def cells(cell: Cell) -> Sequence[object]:
+        return (
+            cell.tasks + " (searched)" * (cell.new_tasks is False),
+            cell.model + " (searched)" * (cell.new_model is False),
+            figures.score(cell.before.score),
+            figures.score(cell.after.score),
+            figures.gain(cell.gain),
+            cell.gain.verdict,
+            " -> ".join(map(_tokens, (cell.before, cell.after))),
+        )
+
+    say(f"From {result.before} to {result.after}, on {result.split}", "bold")
+    columns = ["tasks", "model", "before", "after", "gain", "verdict", "tokens"]
+    print_table(columns, map(cells, result.cells))
+    say("Intervals are 95%, each on its own. Tokens are for one episode.", "dim")
+    spent(result)
+    ending(result.stop_reason, result.stop_detail, result.run_dir)
+
+
+def _hunks(numbers: Sequence[int]) -> str:
+    return f"hunk{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
+def _tokens(found: Measurement) -> str:
+    return f"{found.episode.tokens:,.0f}" if found.episode else ""

@@ -1,0 +1,171 @@
+"""The commands that experiment on harnesses: `fork`, `ablate`, `gate` and `transfer`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from metaharness.cli.parameters import (
+    HARNESS,
+    MODEL,
+    TASKS,
+    DryRun,
+    Harness,
+    Json,
+    Model,
+    Split,
+    Tasks,
+    Trust,
+    with_options,
+)
+from metaharness.cli.run import Configured, dry, exit_for, running
+from metaharness.options import MARGIN, Options
+
+app = typer.Typer()
+
+REGRESSED = 3  # `gate`'s exit status
+
+First = Annotated[
+    str, typer.Argument(help="Alone, a search or SEARCH/N. With SECOND, the harness before.")
+]
+Second = Annotated[str | None, typer.Argument(help=f"The harness after. {HARNESS}")]
+
+
+class Inheriting(Configured):
+    """Takes its defaults from the run that its arguments name, before metaharness.toml."""
+
+    def defaults(self, ctx: Any, args: list[str]) -> dict[str, Any]:
+        from metaharness.evaluation.folder import run_holding
+        from metaharness.trials.subjects import origin_of, settings_of
+
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        named = {name: value for name, value in given.items() if isinstance(value, str)}
+        recorded = {}
+        if "trace" in named:
+            trace = Path(named["trace"])
+            recorded = settings_of(run_holding(trace.resolve()), trace)
+        elif "first" in named:
+            recorded = settings_of(origin_of(named["first"], named.get("second")))
+        if recorded and self.name == "transfer":
+            recorded["learn"] = 0  # what was learned travels with each harness
+        defaults = super().defaults(ctx, args) | recorded
+        for each in self.params:
+            if each.multiple and isinstance(defaults.get(each.name or ""), str):
+                defaults[each.name or ""] = [defaults[each.name or ""]]
+        return defaults
+
+
+class Forking(Inheriting):
+    """Hides the options that cannot apply to one recorded episode."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        idle = Options().fixed().keys() - {"engine", "max_reply_tokens"} | {"concurrency"}
+        self.params = [each for each in self.params if each.name not in idle]
+
+
+@app.command(cls=Forking)
+@with_options
+def fork(
+    trace: Annotated[Path, typer.Argument(help="A recorded episode's file.")],
+    tasks: Tasks,
+    model: Model,
+    *,
+    options: Options,
+    turn: Annotated[int, typer.Option(help="The first turn that may be played live.")] = 1,
+    harness: Annotated[str | None, typer.Option(help="By default, the recording's.")] = None,
+    trust: Trust = False,
+    json: Json = False,
+) -> None:
+    """Replay an episode for free up to a turn, then go on under another harness."""
+    from metaharness import api
+    from metaharness.cli import output, trial_views
+
+    with running():
+        result = api.fork(trace, tasks, model, options, turn=turn, harness=harness, trust=trust)
+    output.print_json(result) if json else trial_views.fork(api.read_trace(trace), result)
+    exit_for(result.stop_reason)
+
+
+@app.command(cls=Inheriting)
+@with_options
+def ablate(
+    first: First,
+    second: Second = None,
+    *,
+    tasks: Tasks,
+    model: Model,
+    options: Options,
+    margin: Annotated[float, typer.Option(help="Points that fewer hunks may lose.")] = MARGIN,
+    by_file: Annotated[bool, typer.Option("--by-file", help="Take a file as one hunk.")] = False,
+    trust: Trust = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Measure each hunk of a change, and find the smallest diff that keeps its gain."""
+    from metaharness import api
+    from metaharness.cli import output, trial_views
+
+    arguments = first, second, tasks, model, options
+    if dry_run:
+        return dry(lambda: api.estimate_ablate(*arguments, by_file=by_file, trust=trust), json)
+    with running():
+        result = api.ablate(*arguments, margin=margin, by_file=by_file, trust=trust)
+    output.print_json(result) if json else trial_views.ablation(result)
+    return exit_for(result.stop_reason)
+
+
+@app.command(cls=Configured)
+@with_options
+def gate(
+    before: Harness,
+    after: Harness,
+    tasks: Tasks,
+    model: Model,
+    *,
+    options: Options,
+    margin: Annotated[float, typer.Option(help="Points that AFTER may lose.")] = MARGIN,
+    split: Split = None,
+    trust: Trust = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Compare two revisions in Markdown, and fail on a regression."""
+    from metaharness import api
+    from metaharness.cli import output
+    from metaharness.trials.markdown import gate_summary
+
+    arguments = before, after, tasks, model, options
+    if dry_run:
+        return dry(lambda: api.estimate_gate(*arguments, split=split, trust=trust), json)
+    with running():
+        result = api.gate(*arguments, margin=margin, split=split, trust=trust)
+    output.print_json(result) if json else output.say(gate_summary(result))
+    raise typer.Exit({"passed": 0, "unfinished": 1, "failed": REGRESSED}[result.outcome])
+
+
+@app.command(cls=Inheriting)
+@with_options
+def transfer(
+    first: First,
+    second: Second = None,
+    *,
+    tasks: Annotated[list[str], typer.Option(help=f"Once for each. {TASKS}")],
+    model: Annotated[list[str], typer.Option(help=f"Once for each. {MODEL}")],
+    options: Options,
+    split: Annotated[str, typer.Option(help="dev or test.")] = "test",
+    trust: Trust = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Compare a winner with its baseline across models and task sets."""
+    from metaharness import api
+    from metaharness.cli import output, trial_views
+
+    arguments = first, second, tasks, model, options
+    if dry_run:
+        return dry(lambda: api.estimate_transfer(*arguments, split=split, trust=trust), json)
+    with running():
+        result = api.transfer(*arguments, split=split, trust=trust)
+    output.print_json(result) if json else trial_views.transfer(result)
+    return exit_for(result.stop_reason)

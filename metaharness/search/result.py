@@ -1,0 +1,76 @@
+"""States what a search found."""
+
+import os
+
+from metaharness.evaluation.looks import count_looks
+from metaharness.evaluation.measurement import Measurement, episodes_of, measure_episodes
+from metaharness.evaluation.statistics import Gain, detectable_gain, paired_gain
+from metaharness.evaluation.stopping import Ending, spend_of
+from metaharness.search.objective import frontier
+from metaharness.search.population import Population
+from metaharness.search.records import Candidate, Contender, Control, SearchResult, standings
+from metaharness.traces.reader import read_outcome
+
+
+def result_of(
+    population: Population, number: int, control: Control | None, ending: Ending
+) -> SearchResult:
+    run, lineage, candidates = population.run, population.lineage, population.candidates.values()
+    baseline, best = population.candidates[0], population.candidates[number]
+    margin, test = population.strategy.margin, [task.id for task in population.splits.test]
+    before, after = _whole(baseline.test), _whole(best.test)
+    gain = paired_gain(before.by_task, after.by_task) if number and before and after else None
+
+    def contender(each: Candidate) -> Contender:
+        dev, test = _whole(each.dev), _whole(each.test)
+        scores = _mean(dev), _mean(test)
+        cost = test.episode if test else None
+        return Contender(each.number, lineage.tag(each.number), each.commit, *scores, cost)
+
+    invalid = sum(each.status == "invalid" for each in candidates)
+    cut_short = [each.dev for each in candidates if each.dev and each.status in ("stopped", "led")]
+    traces = run.folder.glob("candidates/**/episodes/*/*.jsonl")
+    return SearchResult(
+        name=lineage.name,
+        baseline=contender(baseline),
+        best=contender(best),
+        verdict=gain.verdict if gain else "inconclusive",
+        gain=gain.mean if gain else None,
+        gain_ci_low=gain.low if gain else None,
+        gain_ci_high=gain.high if gain else None,
+        detectable_gain=detectable_gain(test, run.bench.repeats),
+        model_gains=_by_model(population, number) if gain and run.bench.others else {},
+        margin=margin,
+        within_margin=gain.low >= -margin if gain and margin is not None else None,
+        frontier=tuple(each.number for each in frontier(standings(candidates))),
+        control=control,
+        test_looks=count_looks(run.bench.task_set),
+        candidates=len(candidates) - 1 - invalid,
+        invalid=invalid,
+        episodes=sum(read_outcome(path) is not None for path in traces),
+        episodes_saved=sum(dev.planned - dev.scored for dev in cut_short),
+        stop_reason=ending.reason,
+        stop_detail=ending.detail,
+        run_dir=str(run.folder),
+        repository=os.path.relpath(lineage.folder),
+        **spend_of(run.ledger),
+    )
+
+
+def _whole(found: Measurement | None) -> Measurement | None:
+    return found if found and found.complete else None
+
+
+def _mean(found: Measurement | None) -> float | None:
+    return found.score.mean if found and found.score else None
+
+
+def _by_model(population: Population, best: int) -> dict[str, Gain]:
+    bench, gains = population.run.bench, {}
+    episodes = episodes_of(population.splits.test, bench.repeats)
+    for policy, name in enumerate(bench.model_names):
+        own = [episode for episode in episodes if bench.policy_of(*episode) == policy]
+        scores = (measure_episodes(population.folder(n), own).by_task for n in (0, best))
+        if gain := paired_gain(*scores):
+            gains[name] = gain
+    return gains

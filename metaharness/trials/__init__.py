@@ -1,0 +1,1 @@
+"""Experiments on harnesses that exist already: `fork`, `ablate`, `gate` and `transfer`."""

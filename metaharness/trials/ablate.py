@@ -1,0 +1,247 @@
+"""`ablate`: which hunks of a change earn its gain."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from metaharness import storage
+from metaharness.errors import BrokenHarness, InputError
+from metaharness.evaluation.bench import Bench, open_bench
+from metaharness.evaluation.evaluate import RESULT, EvalResult, Plan, carry_out, plan_evaluation
+from metaharness.evaluation.folder import Run, open_run
+from metaharness.evaluation.learning import snapshot_folder
+from metaharness.evaluation.measurement import Cost, Score
+from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
+from metaharness.evaluation.statistics import Gain, paired_gain, sensitivity
+from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
+from metaharness.harness.hunks import Hunk, hunks_between, with_hunks
+from metaharness.harness.sources import Harness, Tree, read_memory, with_memory
+from metaharness.harness.trees import text_diff, write_folder
+from metaharness.options import MARGIN, Options, check_range
+from metaharness.search.objective import EPSILON
+from metaharness.trials.pairs import pair_settings, plan_pair
+from metaharness.trials.subjects import load_subjects, origin_of
+from metaharness.types import Record
+
+log = logging.getLogger("metaharness")
+
+MOST_HUNKS = 30
+SMALLEST = "smallest"
+
+Kept = frozenset[int]  # hunks, numbered from 1
+
+
+class Variant(Record, frozen=True):
+    hunks: tuple[int, ...]
+    problem: str = ""  # why it cannot run; it is then not played
+    score: Score | None = None
+    episode: Cost | None = None
+    gain: Gain | None = None  # over the harness with no hunk
+    folder: str = ""
+
+
+class Effect(Record, frozen=True):
+    number: int
+    patch: str
+    alone: Gain | None  # what it adds to none of the others
+    on_top: Gain | None  # what it adds to all of them, which its removal loses
+
+
+class Ablation(Spend, frozen=True, kw_only=True):
+    hunks: tuple[Effect, ...]
+    variants: tuple[Variant, ...]
+    gain: Gain | None  # of the whole change
+    smallest: Variant | None  # None if the run stopped, or there is no gain to keep
+    patch: str  # of the smallest
+    margin: float  # as a score
+    split: str
+    stop_reason: StopReason
+    stop_detail: str
+    run_dir: str
+
+
+@dataclass(frozen=True)
+class _Change:
+    ends: Sequence[Plan]  # with no hunk, and with all
+    hunks: dict[int, Hunk]
+
+    @property
+    def whole(self) -> Kept:
+        return frozenset(self.hunks)
+
+    @property
+    def first_trials(self) -> list[Kept]:
+        alone = [frozenset({number}) for number in self.hunks]
+        return [*dict.fromkeys([frozenset(), self.whole, *alone, *(self.whole - n for n in alone)])]
+
+    def harness(self, kept: Kept) -> Harness:
+        return Harness(with_hunks(self.ends[0].harness.files, [self.hunks[n] for n in kept]))
+
+    def patch(self, kept: Kept) -> str:
+        return text_diff(self.ends[0].harness.files, self.harness(kept).files)
+
+
+def ablate(
+    first: str,
+    second: str | None,
+    tasks: str,
+    model: str,
+    options: Options = Options(),
+    *,
+    margin: float = MARGIN,
+    by_file: bool = False,
+    trust: bool = False,
+) -> Ablation:
+    """Measure each hunk on dev, and find the fewest that score within `margin` points of all."""
+    check_range("margin", margin, 0, 100)
+
+    async def main() -> Ablation:
+        async with open_bench(tasks, model, options, trusted=trust) as bench:
+            change = await _plan(bench, first, second, by_file)
+            settings = pair_settings(change.ends) | {"by_file": by_file}
+            with open_run(bench, "ablate", settings) as run:
+                result = await _ablate(_Trials(run, change), margin / 100)
+                storage.save(run.folder / RESULT, result)
+                return result
+
+    return asyncio.run(main())
+
+
+def estimate_ablate(
+    first: str,
+    second: str | None,
+    tasks: str,
+    model: str,
+    options: Options = Options(),
+    *,
+    by_file: bool = False,
+    trust: bool = False,
+) -> Estimate:
+    """Check everything that `ablate` would, and guess its cost. Nothing is spent or written."""
+
+    async def main() -> Estimate:
+        async with open_bench(tasks, model, options, trusted=trust) as bench:
+            return _estimate(await _plan(bench, first, second, by_file))
+
+    return asyncio.run(main())
+
+
+async def _plan(bench: Bench, first: str, second: str | None, by_file: bool) -> _Change:
+    subjects = load_subjects(first, second, bench.options.memory)
+    hunks = hunks_between(subjects[0].harness.files, subjects[1].harness.files, by_file)
+    if not hunks:
+        raise InputError("The two harnesses have the same files, so there is nothing to ablate.")
+    if len(hunks) > MOST_HUNKS:
+        raise InputError(
+            f"The change has {len(hunks)} hunks, over the limit of {MOST_HUNKS}. Pass --by-file, "
+            "or ablate one candidate at a time, as SEARCH/N."
+        )
+    # Every variant learns from one starting memory, as a search's candidates do.
+    memory = subjects[0].memory
+    if not bench.options.memory and (origin := origin_of(first, second)):
+        memory = Tree(read_memory(snapshot_folder(origin[0], origin[1].settings["memory"])))
+    elif memory != subjects[1].memory:
+        log.warning(f"Every variant starts from the memory of {first}. --memory names another.")
+    ends = await plan_pair(bench, [dataclasses.replace(s, memory=memory) for s in subjects], None)
+    change = _Change(ends, dict(enumerate(hunks, 1)))
+    log.log(*sensitivity([task.id for task in ends[0].tasks], bench.repeats, ends[0].split))
+    warn_of_budget(bench.options, _estimate(change))
+    return change
+
+
+def _estimate(change: _Change) -> Estimate:
+    return total([change.ends[bool(kept)].estimate for kept in change.first_trials])
+
+
+class _Stopped(Exception):
+    """A variant could not be finished."""
+
+
+class _Trials:
+    """Each set of hunks is played once."""
+
+    def __init__(self, run: Run, change: _Change) -> None:
+        self.run, self.change = run, change
+        self.played: dict[Kept, EvalResult] = {}
+        self.broken: dict[Kept, str] = {}
+
+    async def score(self, kept: Kept) -> float:
+        """Minus infinity, for hunks that cannot run without the others."""
+        if kept not in self.played and kept not in self.broken:
+            await self._play(kept)
+        score = self.played[kept].score if kept in self.played else None
+        return float("-inf") if score is None else score
+
+    def gain(self, before: Kept, after: Kept) -> Gain | None:
+        if before in self.played and after in self.played:
+            return paired_gain(*(self.played[each].measurement.by_task for each in (before, after)))
+        return None
+
+    def variant(self, kept: Kept) -> Variant:
+        numbers = tuple(sorted(kept))
+        if kept in self.broken:
+            return Variant(numbers, self.broken[kept])
+        found, gain = self.played[kept], self.gain(frozenset(), kept) if kept else None
+        score, cost = found.measurement.score, found.measurement.episode
+        return Variant(numbers, "", score, cost, gain, found.run_dir)
+
+    async def _play(self, kept: Kept) -> None:
+        start, name = self.change.ends[0], "-".join(map(str, sorted(kept))) or "none"
+        try:
+            harness = self.change.harness(kept)
+            plan = await plan_evaluation(start.bench, harness, start.memory, start.split)
+        except BrokenHarness as error:
+            self.broken[kept] = str(error)
+            return
+        result = await carry_out(plan, self.run, self.run.folder / "hunks" / name)
+        if result.stop_reason != "complete":
+            raise _Stopped(result.stop_reason, result.stop_detail)
+        self.played[kept] = result
+        log.info(f"With hunks {name}: {result.score:.1%}.")
+
+
+async def _ablate(trials: _Trials, margin: float) -> Ablation:
+    change, run, none = trials.change, trials.run, frozenset[int]()
+    smallest, ending = none, Ending()
+    try:
+        for kept in change.first_trials:
+            await trials.score(kept)
+        smallest = await _smallest(trials, margin)
+    except _Stopped as stop:
+        ending = Ending(*stop.args)
+    if smallest:
+        memory = read_memory(snapshot_folder(run.folder, trials.played[smallest].memory))
+        write_folder(run.folder / SMALLEST, with_memory(change.harness(smallest).files, memory))
+
+    def effect(number: int) -> Effect:
+        own = frozenset({number})
+        gains = trials.gain(none, own), trials.gain(change.whole - own, change.whole)
+        return Effect(number, change.patch(own), *gains)
+
+    return Ablation(
+        hunks=tuple(map(effect, change.hunks)),
+        variants=tuple(map(trials.variant, [*trials.played, *trials.broken])),
+        gain=trials.gain(none, change.whole),
+        smallest=trials.variant(smallest) if smallest else None,
+        patch=change.patch(smallest),
+        margin=margin,
+        split=change.ends[0].split,
+        stop_reason=ending.reason,
+        stop_detail=ending.detail,
+        run_dir=str(run.folder),
+        **spend_of(run.ledger),
+    )
+
+
+async def _smallest(trials: _Trials, margin: float) -> Kept:
+    """From the fewest hunks seen to keep the gain, drop those whose removal cost least, in turn."""
+    whole = trials.change.whole
+    least = await trials.score(whole) - margin - EPSILON
+    scores = {kept: await trials.score(kept) for kept in trials.played}
+    kept = min((k for k in scores if scores[k] >= least), key=lambda k: (len(k), -scores[k]))
+    for number in sorted(kept, key=lambda n: (-scores.get(whole - {n}, -1), n)):
+        if await trials.score(kept - {number}) >= least:
+            kept -= {number}
+    return kept

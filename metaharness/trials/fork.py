@@ -1,0 +1,117 @@
+"""`fork`: what would have happened from some turn on, under another harness."""
+
+import asyncio
+import logging
+from itertools import zip_longest
+from pathlib import Path
+
+from metaharness import storage
+from metaharness.errors import InputError
+from metaharness.evaluation.bench import Bench, open_bench
+from metaharness.evaluation.evaluate import RESULT
+from metaharness.evaluation.folder import fixed_settings, open_run, run_holding
+from metaharness.evaluation.forking import FORKED, check_fork, play_fork
+from metaharness.evaluation.learning import snapshot_folder
+from metaharness.evaluation.looks import log_look
+from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
+from metaharness.harness.sources import Harness, Tree, load_harness
+from metaharness.options import Options
+from metaharness.traces.events import Answered
+from metaharness.traces.reader import Trace, read_trace
+from metaharness.types import Outcome, Spec
+
+log = logging.getLogger("metaharness")
+
+
+class Forked(Spend, frozen=True, kw_only=True):
+    trace: str  # the new one
+    parts_at: int | None  # the first turn whose action or result differs
+    replayed_calls: int
+    before: Outcome | None
+    after: Outcome | None
+    stop_reason: StopReason
+    stop_detail: str
+    run_dir: str
+
+
+def fork(
+    trace: str | Path,
+    tasks: str,
+    model: str,
+    options: Options = Options(),
+    *,
+    turn: int = 1,
+    harness: str | None = None,
+    trust: bool = False,
+) -> Forked:
+    """Replay an episode for nothing until `turn`, and from there play it under `harness`.
+
+    It keeps the recording's seed and limits, its memory unless `options` name another, and its
+    harness unless `harness` does.
+    """
+    path, recording = Path(trace), read_trace(trace)
+
+    async def main() -> Forked:
+        async with open_bench(tasks, model, options, trusted=trust) as bench:
+            check_fork(bench.task_set, recording, turn)
+            assert recording.start.spec
+            subject, memory = _load(path, recording.start.spec, harness, options.memory)
+            if bench.sandboxes(subject):
+                await bench.sandbox.check()
+            return await _fork(bench, recording, subject, memory, turn)
+
+    return asyncio.run(main())
+
+
+def _load(path: Path, spec: Spec, name: str | None, chosen: Path | None) -> tuple[Harness, Tree]:
+    if name is None and not (beside := path.resolve().parent.parent.with_name("harness")).is_dir():
+        raise InputError(f"The harness of {path} is not beside it. Name one with --harness.")
+    harness, memory = load_harness(name or str(beside), chosen)
+    if chosen or memory.hash == spec.memory:
+        return harness, memory
+    if spec.memory == Tree().hash:
+        return harness, Tree()
+    origin = run_holding(path.resolve())
+    if not (origin and (snapshot := snapshot_folder(origin[0], spec.memory)).is_dir()):
+        raise InputError(f"The memory that {path} read is not beside it. Name one with --memory.")
+    return load_harness(name or str(beside), snapshot)
+
+
+async def _fork(
+    bench: Bench, recording: Trace, harness: Harness, memory: Tree, turn: int
+) -> Forked:
+    spec, ending = recording.start.spec, Ending()
+    assert spec
+    if bench.players["policy"] != spec.models["policy"]:
+        log.warning(
+            f"The model is not the recording's, so every call from turn {turn} is paid for."
+        )
+    settings = fixed_settings(
+        bench, harness, memory, recording=storage.digest(recording), turn=turn
+    )
+    with open_run(bench, "fork", settings) as run:
+        log_look(bench.task_set, [spec.task], run.id, harness.hash, run.folder)
+        with ending.caught():
+            await play_fork(run, recording, harness, memory, turn, run.folder)
+        path = run.folder / FORKED
+        forked = read_trace(path) if path.exists() else Trace(())
+        if forked.outcome and forked.outcome.stop == "errored":
+            ending = Ending("errored", forked.outcome.detail)
+        calls = sum(isinstance(event, Answered) for event in forked.events)
+        pairs = enumerate(zip_longest(recording.steps(), forked.steps()), 1)
+        spend = spend_of(run.ledger)
+        result = Forked(
+            trace=str(path),
+            parts_at=next(
+                (n for n, (old, new) in pairs if old != new and (new or forked.outcome)), None
+            ),
+            replayed_calls=max(calls - spend["model_calls"], 0),
+            before=recording.outcome,
+            after=forked.outcome,
+            stop_reason=ending.reason,
+            stop_detail=ending.detail,
+            run_dir=str(run.folder),
+            **spend,
+        )
+        storage.save(run.folder / RESULT, result)
+        return result

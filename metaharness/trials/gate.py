@@ -1,0 +1,107 @@
+"""`gate`: whether a change to a harness loses more than a margin."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+from metaharness import storage
+from metaharness.evaluation.bench import open_bench
+from metaharness.evaluation.evaluate import RESULT, EvalResult
+from metaharness.evaluation.folder import Run, open_run
+from metaharness.evaluation.measurement import Measurement
+from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
+from metaharness.evaluation.statistics import Gain, sensitivity
+from metaharness.evaluation.stopping import Spend, StopReason, spend_of
+from metaharness.options import MARGIN, Options, check_range
+from metaharness.search.objective import EPSILON
+from metaharness.trials.pairs import gain_of, pair_settings, plan_pair, play_pair
+from metaharness.trials.subjects import Subject, load_subjects
+from metaharness.types import Record
+
+log = logging.getLogger("metaharness")
+
+
+class Side(Record, frozen=True):
+    name: str
+    measurement: Measurement | None
+
+
+class GateResult(Spend, frozen=True, kw_only=True):
+    outcome: Literal["passed", "failed", "unfinished"]
+    before: Side
+    after: Side
+    split: str
+    margin: float  # as a score
+    gain: Gain | None
+    stop_reason: StopReason
+    stop_detail: str
+    run_dir: str
+
+
+def gate(
+    before: str,
+    after: str,
+    tasks: str,
+    model: str,
+    options: Options = Options(),
+    *,
+    margin: float = MARGIN,
+    split: str | None = None,
+    trust: bool = False,
+) -> GateResult:
+    """Play two harnesses on the same episodes. It fails if `after` loses over `margin` points."""
+    check_range("margin", margin, 0, 100)
+    subjects = load_subjects(before, after, options.memory)
+
+    async def main() -> GateResult:
+        async with open_bench(tasks, model, options, trusted=trust) as bench:
+            plans = await plan_pair(bench, subjects, split)
+            log.log(*sensitivity([t.id for t in plans[0].tasks], bench.repeats, plans[0].split))
+            warn_of_budget(options, total([plan.estimate for plan in plans]))
+            with open_run(bench, "gate", pair_settings(plans)) as run:
+                result = _judge(subjects, await play_pair(run, plans), margin / 100, run)
+                storage.save(run.folder / RESULT, result)
+                return result
+
+    return asyncio.run(main())
+
+
+def estimate_gate(
+    before: str,
+    after: str,
+    tasks: str,
+    model: str,
+    options: Options = Options(),
+    *,
+    split: str | None = None,
+    trust: bool = False,
+) -> Estimate:
+    """Check everything that `gate` would, and guess its cost. Nothing is spent or written."""
+
+    async def main() -> Estimate:
+        async with open_bench(tasks, model, options, trusted=trust) as bench:
+            plans = await plan_pair(bench, load_subjects(before, after, options.memory), split)
+            return total([plan.estimate for plan in plans])
+
+    return asyncio.run(main())
+
+
+def _judge(
+    subjects: Sequence[Subject], played: Sequence[EvalResult], margin: float, run: Run
+) -> GateResult:
+    """The measured loss decides, and not its interval: few tasks must not let anything through."""
+    found = [*(each.measurement for each in played), None]
+    gain = gain_of(played)
+    return GateResult(
+        outcome=("failed" if gain.mean < -margin - EPSILON else "passed") if gain else "unfinished",
+        before=Side(subjects[0].name, found[0]),
+        after=Side(subjects[1].name, found[1]),
+        split=played[0].split,
+        margin=margin,
+        gain=gain,
+        stop_reason=played[-1].stop_reason,
+        stop_detail=played[-1].stop_detail,
+        run_dir=str(run.folder),
+        **spend_of(run.ledger),
+    )

@@ -1,0 +1,43 @@
+"""Evaluates two harnesses on the same episodes, in one run, so that they share replies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.evaluate import EvalResult, Plan, carry_out, plan_evaluation
+from metaharness.evaluation.folder import Run, fixed_settings
+from metaharness.evaluation.statistics import Gain, paired_gain
+from metaharness.harness.sources import named
+from metaharness.trials.subjects import Subject
+
+SIDES = "before", "after"  # their folders in the run
+
+
+async def plan_pair(bench: Bench, subjects: Sequence[Subject], split: str | None) -> list[Plan]:
+    plans = []
+    for subject in subjects:
+        with named(subject.name):
+            plans.append(await plan_evaluation(bench, subject.harness, subject.memory, split))
+    return plans
+
+
+def pair_settings(plans: Sequence[Plan]) -> dict[str, Any]:
+    first, second = plans
+    settings = fixed_settings(first.bench, first.harness, first.memory, split=first.split)
+    settings["harness"] = [first.harness.hash, second.harness.hash]
+    return settings | {"memory": [first.memory.hash, second.memory.hash]}
+
+
+async def play_pair(run: Run, plans: Sequence[Plan]) -> list[EvalResult]:
+    """The second is left out if the first could not be finished."""
+    played = []
+    for side, plan in zip(SIDES, plans, strict=True):
+        played.append(await carry_out(plan, run, run.folder / side))
+        if played[-1].stop_reason != "complete":
+            break
+    return played
+
+
+def gain_of(played: Sequence[EvalResult]) -> Gain | None:
+    scores = [each.measurement.by_task for each in played if each.stop_reason == "complete"]
+    return paired_gain(*scores) if len(scores) == len(SIDES) else None

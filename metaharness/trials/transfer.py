@@ -1,0 +1,157 @@
+"""`transfer`: whether a gain holds with other models and on other tasks."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from itertools import product
+from pathlib import Path
+
+from metaharness import storage
+from metaharness.errors import InputError
+from metaharness.evaluation.bench import open_bench
+from metaharness.evaluation.evaluate import RESULT, EvalResult, Plan
+from metaharness.evaluation.folder import RUNS, claim, given_to, new_run, open_ledger
+from metaharness.evaluation.measurement import Measurement
+from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
+from metaharness.evaluation.statistics import Gain
+from metaharness.evaluation.stopping import Spend, StopReason, spend_of
+from metaharness.harness.sources import Tree
+from metaharness.options import Options
+from metaharness.trials.pairs import gain_of, pair_settings, plan_pair, play_pair
+from metaharness.trials.subjects import load_subjects, origin_of
+from metaharness.types import Record
+
+log = logging.getLogger("metaharness")
+
+
+class Cell(Record, frozen=True):
+    tasks: str
+    model: str
+    new_tasks: bool | None  # to the search; None where there is no search to ask
+    new_model: bool | None
+    before: Measurement
+    after: Measurement
+    gain: Gain
+    folder: str
+
+
+class Transfer(Spend, frozen=True, kw_only=True):
+    before: str
+    after: str
+    split: str
+    cells: tuple[Cell, ...]  # those that were finished
+    stop_reason: StopReason
+    stop_detail: str
+    run_dir: str
+
+
+class _Grid:
+    """Its cells are opened one at a time, so that local models do not pile up in memory."""
+
+    def __init__(
+        self,
+        names: tuple[str, str | None],
+        tasks: Sequence[str],
+        models: Sequence[str],
+        options: Options,
+        split: str,
+        trust: bool,
+    ) -> None:
+        if not (tasks and models) or isinstance(tasks, str) or isinstance(models, str):
+            raise InputError("Name a list of tasks and a list of models, with one or more in each.")
+        self.subjects = load_subjects(*names, options.memory)
+        self.cells = list(dict.fromkeys(product(tasks, models)))
+        origin = origin_of(*names)
+        self._searched = origin[1].settings if origin else None
+        self._options, self._split, self._trust = options, split, trust
+
+    def new_tasks(self, plan: Plan) -> bool | None:
+        if self._searched is None:
+            return None
+        return plan.bench.task_set.fingerprint not in self._searched["tasks"]
+
+    def new_model(self, plan: Plan) -> bool | None:
+        if self._searched is None:
+            return None
+        known = [self._searched["model"], *self._searched["also_model"]]
+        return plan.bench.players["policy"]["model"] not in [each["model"] for each in known]
+
+    @asynccontextmanager
+    async def planned(self, tasks: str, model: str) -> AsyncIterator[list[Plan]]:
+        async with open_bench(tasks, model, self._options, trusted=self._trust) as bench:
+            plans = await plan_pair(bench, self.subjects, self._split)
+            # Examples of another set's labels would only mislead. It has its own, in train.
+            if bench.task_set.labelled and self.new_tasks(plans[0]) and not self._options.memory:
+                plans = [dataclasses.replace(plan, memory=Tree()) for plan in plans]
+            yield plans
+
+    async def estimate(self) -> Estimate:
+        estimates = []
+        for cell in self.cells:
+            async with self.planned(*cell) as plans:
+                estimates += [plan.estimate for plan in plans]
+        return total(estimates)
+
+
+def transfer(
+    first: str,
+    second: str | None,
+    tasks: Sequence[str],
+    models: Sequence[str],
+    options: Options = Options(),
+    *,
+    split: str = "test",
+    trust: bool = False,
+) -> Transfer:
+    """Compare two harnesses with each model on each task set. A resume may add more of either."""
+    grid = _Grid((first, second), tasks, models, options, split, trust)
+    hashes = [(each.harness.hash, each.memory.hash) for each in grid.subjects]
+    settings = {"harness": hashes, "split": split, **options.fixed()}
+    folder = Path(options.out or RUNS / f"transfer-{storage.digest(settings)[:8]}")
+
+    async def main() -> Transfer:
+        warn_of_budget(options, await grid.estimate())
+        with claim(folder, "transfer", settings):
+            ledger, cells, played = open_ledger(folder, options), [], list[EvalResult]()
+            for names in grid.cells:
+                async with grid.planned(*names) as plans:
+                    bench, own = plans[0].bench, pair_settings(plans)
+                    inner = folder / "cells" / storage.digest(own)[:8]
+                    with claim(inner, "transfer", own, given_to(bench)) as manifest:
+                        log.info(f"Playing {names[0]} with {names[1]}.")
+                        played = await play_pair(new_run(manifest.id, inner, bench, ledger), plans)
+                    if not (gain := gain_of(played)):
+                        break
+                    news = grid.new_tasks(plans[0]), grid.new_model(plans[0])
+                    before, after = (each.measurement for each in played)
+                    cells.append(Cell(*names, *news, before, after, gain, str(inner)))
+            result = Transfer(
+                before=grid.subjects[0].name,
+                after=grid.subjects[1].name,
+                split=split,
+                cells=tuple(cells),
+                stop_reason=played[-1].stop_reason,
+                stop_detail=played[-1].stop_detail,
+                run_dir=str(folder),
+                **spend_of(ledger),
+            )
+            storage.save(folder / RESULT, result)
+            return result
+
+    return asyncio.run(main())
+
+
+def estimate_transfer(
+    first: str,
+    second: str | None,
+    tasks: Sequence[str],
+    models: Sequence[str],
+    options: Options = Options(),
+    *,
+    split: str = "test",
+    trust: bool = False,
+) -> Estimate:
+    """Check everything that `transfer` would, and guess its cost. Nothing is spent or written."""
+    return asyncio.run(_Grid((first, second), tasks, models, options, split, trust).estimate())
