@@ -115,7 +115,7 @@ def theirs(world: World, **settings: str) -> Found:
 RISK = Strategy().risk
 KINDS: dict[str, tuple[str, Callable[[World], Found]]] = {
     "full": ("drift", partial(ours, risk=0, proposals=PROPOSALS // 2)),
-    "racing": ("drift", partial(ours, risk=RISK, proposals=PROPOSALS)),
+    "racing": ("drift", partial(ours, risk=RISK, proposals=57)),
     "careful": ("drift", partial(ours, risk=0.1, proposals=PROPOSALS // 2)),
     "full, one kind": ("one kind", partial(ours, risk=0, proposals=PROPOSALS // 2)),
     "racing, one kind": ("one kind", partial(ours, risk=RISK, proposals=PROPOSALS)),

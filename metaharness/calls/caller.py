@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from metaharness.calls.gateway import Gateway, worst_case
-from metaharness.calls.ledger import Settled
+from metaharness.calls.ledger import Amount, Settled
 from metaharness.errors import BrokenHarness, nearest
 from metaharness.storage import Log, digest
 from metaharness.types import Record, Reply, Request
@@ -18,6 +18,12 @@ class Recorded(Record, frozen=True):
     reply: Reply
     usd: float | None
     call: int = -1  # in the ledger
+
+
+def paid_for(path: Path) -> Amount:
+    """What the replies in a file cost."""
+    replies = Log(path).read(Recorded)
+    return sum((Amount(each.usd or 0, each.reply.usage.tokens, 1) for each in replies), Amount())
 
 
 class Caller:

@@ -96,7 +96,7 @@ class Ledger:
         while self._in_flight and (self.spent + self.held + worst).over(self.cap):
             self._changed.clear()
             await self._changed.wait()
-        self.require(worst, f"a call of up to {tokens:,} tokens")
+        self.require(worst, f"another call, which could take {tokens:,} tokens")
         entry = Reserved(self._next_id, role, usd, tokens, model)
         self._record(entry)
         self._in_flight += 1

@@ -16,7 +16,7 @@ def log(found: History) -> None:
     columns = ["n", "parent", "commit", "race", "dev", "test", "tokens", "change"]
     print_table(columns, map(_cells, found.candidates))
     if any(each.race for each in found.candidates):
-        say("A race gives dev episodes better and worse than the leader's, of how many.", "dim")
+        say("Race: the episodes in which it did better (+) and worse (-) than the leader.", "dim")
     if len(best := frontier(standings(found.candidates))) > 1:
         say("\nThe frontier of dev score against cost", "bold")
         costs = {
@@ -30,7 +30,7 @@ def log(found: History) -> None:
         if dev and dev.episode and not dev.episode.calls:
             say("The best candidate never calls the model: its score is its code's.", "yellow")
         _verdict(result)
-        if result.episodes_saved:
+        if result.episodes_saved > 0:
             say(f"Episodes: {result.episodes:,}. Racing spared {result.episodes_saved:,} more.")
         spent(result)
         ending(result.stop_reason, result.stop_detail, result.run_dir)
@@ -57,11 +57,15 @@ def _cells(each: Candidate) -> Sequence[object]:
         ", ".join(map(str, each.parents)),
         each.commit[:7],
         f"{race.outcome} +{race.better} -{race.worse} of {race.episodes}" if race else "",
-        figures.score(dev.score) if dev and dev.complete else "" if race else each.status,
+        figures.score(dev.score) if dev and each.status == "ranked" else _unranked(each),
         figures.score(test.score) if test and test.complete else "",
         f"{dev.episode.tokens:,.0f}" if dev and dev.episode else "",
         each.title,
     )
+
+
+def _unranked(each: Candidate) -> str:
+    return "" if each.status in ("stopped", "led") else each.status
 
 
 def _verdict(result: SearchResult) -> None:
@@ -80,7 +84,7 @@ def _verdict(result: SearchResult) -> None:
         say(f"  With {model}: {figures.interval(own)}")
     if best.test_episode and result.baseline.test_episode:
         say(f"An episode: {_cost(best.test_episode)}, from {_cost(result.baseline.test_episode)}.")
-    if result.margin is not None:
+    if result.margin is not None and result.verdict != "improved":
         shows = "shows" if result.within_margin else "does not show"
         say(f"Test {shows} that it loses at most {100 * result.margin:g} points to the baseline.")
     if result.control:

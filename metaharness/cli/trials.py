@@ -47,7 +47,7 @@ class Inheriting(Configured):
         elif "first" in named:
             recorded = settings_of(origin_of(named["first"], named.get("second")))
         if recorded and self.name == "transfer":
-            recorded["learn"] = 0  # what was learned travels with each harness
+            recorded |= {"model": recorded["models"], "learn": 0}  # what was learned travels
         defaults = super().defaults(ctx, args) | recorded
         for each in self.params:
             if each.multiple and isinstance(defaults.get(each.name or ""), str):

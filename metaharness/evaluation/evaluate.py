@@ -112,6 +112,9 @@ def estimate_eval(
 
 async def _plan(bench: Bench, name: str, split: str | None) -> Plan:
     harness, memory = load_harness(name, bench.options.memory)
+    roles = bench.players.keys() - {"policy"}
+    if roles and not harness.blueprint.source.files:
+        raise InputError(f"Nothing calls --role {min(roles)}. Did you mean 'consolidator'?")
     with named(name):
         return await plan_evaluation(bench, harness, memory, split)
 
@@ -122,9 +125,6 @@ async def plan_evaluation(bench: Bench, harness: Harness, memory: Tree, split: s
     split = choose_split(every, split)
     if split == "all" and (options.train_size or options.dev_size or options.test_size):
         raise InputError("These tasks have no splits to size. Use --limit, or name a --split.")
-    roles = bench.players.keys() - {"policy"}
-    if roles and not harness.blueprint.source.files:
-        raise InputError(f"Nothing calls --role {min(roles)}. Did you mean 'consolidator'?")
     chosen = in_split(every, split)
     tasks = sample(chosen, options.size_of(chosen[0].split), options.seed)
     evaluated = {task.id for task in tasks}

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 import msgspec
 
+from metaharness.evaluation.statistics import Gain, paired_gain
 from metaharness.search.population import Population
 from metaharness.search.records import Candidate
 from metaharness.types import Files
@@ -12,12 +13,21 @@ from metaharness.types import Files
 REGRESSIONS = 2  # in a row, before they are taken apart
 STALL = 3  # candidates with no new leader, before untouched parts are named
 OPTIONAL_FILES = "tools.toml", "checks.py", "hooks.py"
+FOR_AGENTS = "tools.toml", "[bpe] in harness.toml", "[context] in harness.toml"
+FOR_LABELS = ("[examples] in harness.toml",)
 NO_PARTS = "format", "description", "knobs"  # keys of harness.toml that change no episode
 
 
 @dataclass(frozen=True)
+class Edit:
+    number: int
+    parts: list[str]  # that it changed
+    gain: Gain | None  # over its parent, on the dev tasks that both played
+
+
+@dataclass(frozen=True)
 class Coaching:
-    regressions: dict[int, list[str]]  # the latest run of them, each with the parts that it changed
+    regressions: list[Edit]  # the latest run of them
     common: list[str]  # the parts that they all changed
     untouched: list[str]  # by any candidate; only once the search has stalled
     complements: dict[int, list[str]]  # train traces in which another did better than the leader
@@ -25,20 +35,18 @@ class Coaching:
 
 
 def coach(population: Population, leader: int, seat: int) -> Coaching:
-    raced = [each for each in population.candidates.values() if each.race]
-    changes = {each.number: _changed(population, each) for each in raced}
-    latest = [*takewhile(lambda each: each.race and each.race.outcome != "won", reversed(raced))]
-    losing = takewhile(lambda each: each.race and each.race.worse > each.race.better, latest)
-    regressions = {each.number: changes[each.number] for each in losing}
-    parts = list(_parts(population, leader))
-    touched = [part for own in changes.values() for part in own]
-    least_touched = sorted(parts, key=touched.count)
+    edits = [_edit(population, each) for each in population.candidates.values() if each.race]
+    since = [edit for edit in edits if edit.number > leader]
+    regressions = [*takewhile(lambda edit: edit.gain and edit.gain.mean < 0, reversed(since))][::-1]
+    idle = FOR_AGENTS if population.run.bench.task_set.labelled else FOR_LABELS
+    parts = [part for part in _parts(population, leader) if part not in idle]
+    touched = [part for edit in edits for part in edit.parts]
     return Coaching(
-        regressions=dict(sorted(regressions.items())) if len(regressions) >= REGRESSIONS else {},
-        common=[part for part in parts if all(part in own for own in regressions.values())],
-        untouched=[part for part in parts if part not in touched and len(latest) >= STALL],
+        regressions=regressions if len(regressions) >= REGRESSIONS else [],
+        common=[part for part in parts if all(part in edit.parts for edit in regressions)],
+        untouched=[part for part in parts if part not in touched and len(since) >= STALL],
         complements=_complements(population, leader),
-        focus=least_touched[(seat - 1) % len(parts)] if seat else "",
+        focus=sorted(parts, key=touched.count)[(seat - 1) % len(parts)] if seat else "",
     )
 
 
@@ -54,9 +62,11 @@ def _parts(population: Population, number: int) -> dict[str, object]:
     return {**dict(sorted(files.items(), key=lambda item: not item[1])), **settings}
 
 
-def _changed(population: Population, candidate: Candidate) -> list[str]:
-    old, new = _parts(population, candidate.parent or 0), _parts(population, candidate.number)
-    return [part for part in old | new if old.get(part) != new.get(part)]
+def _edit(population: Population, candidate: Candidate) -> Edit:
+    pair = population.candidates[candidate.parent or 0], candidate
+    old, new = (_parts(population, each.number) for each in pair)
+    gain = paired_gain(*(each.dev.by_task if each.dev else {} for each in pair))
+    return Edit(candidate.number, [p for p in old | new if old.get(p) != new.get(p)], gain)
 
 
 def _complements(population: Population, leader: int) -> dict[int, list[str]]:

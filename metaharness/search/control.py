@@ -109,7 +109,7 @@ def _voted(traces: list[Trace]) -> Trace:
 async def _judged(population: Population, episode: Episode, traces: list[Trace]) -> _Choice:
     """A knockout, two at a time, so that a prompt stays short however many attempts there are."""
     (task, repeat), run = episode, population.run.playing(*episode)
-    replies = population.folder(0) / "judge" / f"{file_name(task.id)}.{repeat}.jsonl"
+    replies = population.folder(0) / "replies" / f"judge.{file_name(task.id)}.{repeat}.jsonl"
     caller = Caller(run.gateway, ["policy"], replies, run.bench.options.seed)
     choice, left = _Choice(traces, traces[0]), list(traces)
     while len(left) > 1:

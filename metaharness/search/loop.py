@@ -36,7 +36,7 @@ async def run_search(
                     ending.reason, ending.detail = "exhausted", str(end)
                     break
                 numbers = population.add_round(proposals)
-            await track.race(numbers)
+            await track.race(numbers, retry=not rounds)
             for number in numbers:
                 each = candidates[number]
                 log.info(f"Candidate {number} ({each.title}): {each.outcome}")
@@ -44,9 +44,9 @@ async def run_search(
 
     ledger.held = Amount()
     best, control = track.racing.favourite, None
-    if not rounds and ending.reason in ("complete", "exhausted", "budget"):
+    if track.racing.begun and not rounds and ending.reason in ("complete", "exhausted", "budget"):
         with ending.caught():
             await track.finish()
             if best := track.racing.best:
                 control = await verdict.give(population, track, best)
-    return result_of(population, best, control, ending)
+    return result_of(population, best, track.racing.saved, control, ending)

@@ -15,6 +15,7 @@ from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.options import Strategy
 from metaharness.search.proposers import load_proposer
 from metaharness.search.proposers.protocol import Proposer
+from metaharness.search.racing import REMEASURE
 from metaharness.search.splits import Splits, choose_splits
 from metaharness.search.verdict import RESERVE_MARGIN
 from metaharness.types import Sampling
@@ -30,16 +31,20 @@ class Plan:
     splits: Splits
     episode: Amount  # a guess at one episode's cost
     repeats: int
-    control: bool
+    strategy: Strategy
 
     @property
     def candidate_episodes(self) -> int:
         return len(self.splits.played) + len(self.splits.dev) * self.repeats
 
     def episodes(self, iterations: int) -> int:
-        """If every race ran to the end of dev."""
-        searched = self.candidate_episodes * (iterations + 1)
-        return searched * (1 + self.control) + 2 * len(self.splits.test) * self.repeats
+        """If every race ran to the end of dev, and was measured again."""
+        again = min(REMEASURE, len(self.splits.dev) * self.repeats) if self.strategy.risk else 0
+        searched = (self.candidate_episodes + again) * (iterations + 1)
+        return (
+            searched * (1 if self.strategy.control == "none" else 2)
+            + 2 * len(self.splits.test) * self.repeats
+        )
 
 
 async def plan_search(bench: Bench, name: str, proposer_name: str, strategy: Strategy) -> Plan:
@@ -54,8 +59,7 @@ async def plan_search(bench: Bench, name: str, proposer_name: str, strategy: Str
             log.warning(f"Proposals that hold Python will be turned down. {error}")
     with named(name):
         episode = await rehearse(bench, baseline, memory, splits.train, "baseline")
-    control = strategy.control != "none"
-    plan = Plan(baseline, memory, proposer, splits, episode, bench.repeats, control)
+    plan = Plan(baseline, memory, proposer, splits, episode, bench.repeats, strategy)
     _announce(bench, plan)
     return plan
 
@@ -72,7 +76,8 @@ def _announce(bench: Bench, plan: Plan) -> None:
     if plan.proposer.reads_traces and not bench.task_set.replayable:
         log.warning("These tasks cannot be replayed, so `fork` cannot be used on their traces.")
     wanted = Sampling(temperature=plan.baseline.blueprint.settings.sampling.temperature)
-    if plan.control and bench.models["policy"].resolve(wanted).temperature == 0:
+    greedy = bench.models["policy"].resolve(wanted).temperature == 0
+    if greedy and plan.strategy.control != "none":
         log.warning(
             "The baseline samples at temperature 0, so the attempts of --control will hardly "
             "differ. Set a temperature in the model's table."

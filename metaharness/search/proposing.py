@@ -15,6 +15,8 @@ from metaharness.search.validation import accept, read_hypothesis
 from metaharness.search.workspace import ERROR, Workspace
 from metaharness.types import Record
 
+DRAFT = "draft.json"
+
 
 class Draft(Record, frozen=True):
     """On disk, so that a proposal that was paid for is not asked for again."""
@@ -34,11 +36,14 @@ async def propose_round(population: Population, leader: int, proposer: Proposer)
         try:
             return await _propose(Workspace(population, leader, seat), proposer)
         except Exhausted:
+            (population.folder(numbers[seat]) / DRAFT).unlink()
             if seat == 0:
                 raise
             return None
 
-    seats = min(strategy.proposals, strategy.iterations + 1 - len(population.candidates))
+    numbers = range(len(population.candidates), strategy.iterations + 1)
+    begun = sum((population.folder(number) / DRAFT).exists() for number in numbers)
+    seats = min(max(strategy.proposals, begun), len(numbers))  # no draft is thrown away
     proposals, firsts = [], dict[str, int]()
     for candidate, harness in filter(None, await together([*map(seated, range(seats))])):
         if harness and firsts.setdefault(harness.hash, candidate.number) != candidate.number:
@@ -49,7 +54,7 @@ async def propose_round(population: Population, leader: int, proposer: Proposer)
 
 
 async def _propose(workspace: Workspace, proposer: Proposer) -> Proposal:
-    path = workspace.records / "draft.json"
+    path = workspace.records / DRAFT
 
     def saved(draft: Draft) -> Draft:
         storage.save(path, draft)

@@ -3,7 +3,7 @@
 Its decisions follow from the results that it is given, so a search resumes by racing again.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -17,6 +17,16 @@ REMEASURE = 16  # further episodes, over which a lead must hold
 NO_EFFECT = 32  # episodes with the leader's scores, after which a dearer candidate stops
 UNCHOSEN = 4  # one episode in this many comes in the split's own order
 PAID_FOR = 0.3  # added to how telling an episode is, if the leader has played it already
+
+Ending = Literal["won", "cheaper", "tied", "lost", "faded", "stopped"]
+_VERBS: dict[Ending, str] = {
+    "won": "beat",
+    "cheaper": "is cheaper than, and within the margin of,",
+    "tied": "tied with",
+    "lost": "lost to",
+    "faded": "did not hold up under new seeds against",
+    "stopped": "stopped against",
+}
 
 
 class Slot(NamedTuple):
@@ -41,16 +51,17 @@ class Race(Record, frozen=True):
     """How a candidate did against the leader of its time, on the dev episodes that both played."""
 
     rival: int
-    outcome: Literal["won", "lost", "stopped"]
+    outcome: Ending
     episodes: int
     better: int
     worse: int
 
     @property
     def told(self) -> str:
-        verb = {"won": "beat", "lost": "lost to", "stopped": "stopped against"}[self.outcome]
         counts = f"{self.better} better, {self.worse} worse"
-        return f"{verb} candidate {self.rival} on {self.episodes} episodes ({counts})"
+        return (
+            f"{_VERBS[self.outcome]} candidate {self.rival} on {self.episodes} episodes ({counts})"
+        )
 
 
 Heat = tuple[int, Sequence[Slot]]  # a candidate, and the episodes that it must now have played
@@ -71,7 +82,8 @@ class Racing:
         self.results: dict[int, dict[Slot, Result]] = {0: {}}  # on dev
         self.races: dict[int, Race] = {}
         self._train, self._planned = set(train), set(dev)
-        self._repeats = max(slot.repeat for slot in dev) + 1
+        repeats = max(slot.repeat for slot in dev) + 1
+        self._fresh = [slot._replace(repeat=slot.repeat + repeats) for slot in dev[:REMEASURE]]
         self._live: list[int] = []
         self._withdrawn: set[int] = set()
         self._complete: dict[int, Standing] = {}
@@ -93,8 +105,8 @@ class Racing:
                 own[slot] = result
                 for ratings in {self._by_dev, self._by_all}:
                     ratings.add(number, slot.item, result.score)
-        if len(own) >= len(self._planned) and own.keys() >= self._planned:
-            self._complete[number] = self._standing(number, list(own))
+        if own.keys() >= self._planned:
+            self._complete[number] = self._standing(number, self.dev)
 
     def withdraw(self, number: int) -> None:
         """Take out a candidate that cannot be scored."""
@@ -102,12 +114,22 @@ class Racing:
         self._complete.pop(number, None)
         self._live = [each for each in self._live if each != number]
         if number == self.leader:
-            self.leader = ranking(self._complete.values())[0].number
+            self.leader = ranking(self._contenders())[0].number
 
     @property
     def best(self) -> int:
-        """The choice among those that have played all of dev."""
-        return choose(self._complete.values(), self.margin).number if self._complete else 0
+        return choose(self._contenders(), self.margin).number if self.begun else 0
+
+    @property
+    def begun(self) -> bool:
+        """Whether the baseline has played all of dev."""
+        return 0 in self._complete
+
+    @property
+    def saved(self) -> int:
+        """Episodes fewer than a pass over dev for each whose race has ended."""
+        decided = [0] * self.begun + [n for n in self.races if n not in self._withdrawn]
+        return sum(len(self.dev) - len(self.results[number]) for number in decided)
 
     @property
     def favourite(self) -> int:
@@ -140,13 +162,19 @@ class Racing:
                         self._decide(number, "stopped")
                 elif played - ahead_since.setdefault(pair, played) >= REMEASURE:
                     self._decide(number, "won")
-        # Dev is used up, so a lead is measured again under new seeds.
-        for number in self._live.copy():
-            if self.risk and number in self._live and self._outranks(number):
-                fresh = [s._replace(repeat=s.repeat + self._repeats) for s in order[:REMEASURE]]
-                yield from self._heats(fresh, [number])
-            if number in self._live:
-                self._decide(number, "won" if self._outranks(number) else "lost")
+        while self._live:
+            yield from self._settle(self._live[0])
+
+    def _settle(self, number: int) -> Iterator[Heat]:
+        """Dev is used up, so a candidate that would be built on must hold up under new seeds."""
+        outcome, leader = self._compare(number, self.dev), self.leader
+        if self.risk and outcome in ("won", "cheaper"):
+            yield from self._heats(self._fresh, [number])
+            if number not in self._live or self.leader != leader:  # one was withdrawn
+                return
+            if self._compare(number, [*self.dev, *self._fresh]) not in ("won", "cheaper"):
+                outcome = "faded"
+        self._decide(number, outcome)
 
     def _heats(self, slots: Sequence[Slot], numbers: Sequence[int]) -> Iterator[Heat]:
         """The leader goes first, so that the others can reuse its replies."""
@@ -181,10 +209,20 @@ class Racing:
             and self._by_all.chance(number, self.leader, margin) < self.risk
         )
 
-    def _outranks(self, number: int) -> bool:
-        return ranking([self._complete[number], self._complete[self.leader]])[0].number == number
+    def _compare(self, number: int, slots: Sequence[Slot]) -> Ending:
+        pair = [self._standing(each, slots) for each in (number, self.leader)]
+        if ranking(pair)[0].number == number:
+            return "won"
+        if choose(pair, self.margin).number == number:
+            return "cheaper"
+        return "tied" if abs(pair[0].score - pair[1].score) < EPSILON else "lost"
 
-    def _decide(self, number: int, outcome: Literal["won", "lost", "stopped"]) -> None:
+    def _contenders(self) -> list[Standing]:
+        """Those that have played all of dev, and came through their race."""
+        through = {0} | {n for n, race in self.races.items() if race.outcome != "faded"}
+        return [each for number, each in self._complete.items() if number in through]
+
+    def _decide(self, number: int, outcome: Ending) -> None:
         shared = [slot for slot in self.results[number] if slot in self.results[self.leader]]
         differences = self._differences(number, shared)
         better, worse = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
@@ -198,13 +236,8 @@ class Racing:
         return [own[slot].score - leader[slot].score for slot in slots]
 
     def _standing(self, number: int, slots: Sequence[Slot]) -> Standing:
-        """Each task counts once, however often it was played."""
-        results, by_task = [self.results[number][slot] for slot in slots], defaultdict(list)
-        for slot, result in zip(slots, results, strict=True):
-            by_task[slot.task].append(result.score)
-        score = sum(sum(scores) / len(scores) for scores in by_task.values()) / len(by_task)
-        _, usd, tokens = (sum(column) / len(results) for column in zip(*results, strict=True))
-        return Standing(number, score, usd, tokens)
+        columns = zip(*(self.results[number][slot] for slot in slots), strict=True)
+        return Standing(number, *(sum(column) / len(slots) for column in columns))
 
     def _order(self) -> list[Slot]:
         """The most telling episodes first.

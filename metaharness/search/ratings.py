@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 # The priors, in log-odds. A proposal is expected to do a little harm. Its spread is Student's,
 # whose heavy tails let a real leap be believed.
-DRIFT, SPREAD, DEGREES = -0.15, 0.35, 4
+DRIFT, SPREAD, DEGREES = -0.2, 0.45, 4
 BASELINE_SPREAD, EASE_SPREAD = 2.0, 1.5
 TOLERANCE, MOST_STEPS = 0.05, 50
 

@@ -29,14 +29,14 @@ class Candidate(Record, frozen=True):
     test: Measurement | None = None
     merged: int | None = None  # a second parent
     race: Race | None = None
-    spent: Amount | None = None  # by the search, when this one's round ended
+    spent: Amount | None = None  # on searching, when this one's round ended
 
     @property
     def status(self) -> Literal["invalid", "partial", "stopped", "led", "ranked"]:
         """Only a `ranked` one has a dev score. A race can end before dev does, either way."""
         if self.problem:
             return "invalid"
-        if self.dev and self.dev.complete:
+        if self.dev and self.dev.complete and (self.race or self.number == 0):
             return "ranked"
         if not (self.race and self.dev) or self.dev.errored:
             return "partial"
@@ -72,7 +72,7 @@ def standings(candidates: Iterable[Candidate]) -> list[Standing]:
     return [
         Standing(each.number, dev.score.mean, dev.episode.usd or 0, dev.episode.tokens)
         for each in candidates
-        if (dev := each.dev) and dev.complete and dev.score and dev.episode
+        if each.status == "ranked" and (dev := each.dev) and dev.score and dev.episode
     ]
 
 
@@ -123,7 +123,7 @@ class SearchResult(Spend, frozen=True, kw_only=True):
     candidates: int  # committed, besides the baseline
     invalid: int
     episodes: int
-    episodes_saved: int  # of dev, by races that ended early
+    episodes_saved: int  # by racing, less those that it played again
     stop_reason: StopReason
     stop_detail: str
     run_dir: str

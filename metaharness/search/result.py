@@ -13,7 +13,7 @@ from metaharness.traces.reader import read_outcome
 
 
 def result_of(
-    population: Population, number: int, control: Control | None, ending: Ending
+    population: Population, number: int, saved: int, control: Control | None, ending: Ending
 ) -> SearchResult:
     run, lineage, candidates = population.run, population.lineage, population.candidates.values()
     baseline, best = population.candidates[0], population.candidates[number]
@@ -28,7 +28,6 @@ def result_of(
         return Contender(each.number, lineage.tag(each.number), each.commit, *scores, cost)
 
     invalid = sum(each.status == "invalid" for each in candidates)
-    cut_short = [each.dev for each in candidates if each.dev and each.status in ("stopped", "led")]
     traces = run.folder.glob("candidates/**/episodes/*/*.jsonl")
     return SearchResult(
         name=lineage.name,
@@ -48,7 +47,7 @@ def result_of(
         candidates=len(candidates) - 1 - invalid,
         invalid=invalid,
         episodes=sum(read_outcome(path) is not None for path in traces),
-        episodes_saved=sum(dev.planned - dev.scored for dev in cut_short),
+        episodes_saved=saved,
         stop_reason=ending.reason,
         stop_detail=ending.detail,
         run_dir=str(run.folder),

@@ -91,7 +91,7 @@ def estimate_search(
         ) as bench:
             plan = await plan_search(bench, harness, proposer, strategy)
             guess = estimate(bench, plan.episode, plan.episodes(strategy.iterations))
-            note = " It counts all of dev for every candidate, which racing will mostly cut short."
+            note = " It counts the longest possible race for every candidate."
             return replace(guess, assumptions=guess.assumptions + note * bool(strategy.risk))
 
     return asyncio.run(main())

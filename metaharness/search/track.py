@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from metaharness.calls.caller import paid_for
+from metaharness.calls.ledger import Amount
 from metaharness.errors import MachineError, Unavailable
 from metaharness.evaluation.learning import Learner, keep_snapshot
 from metaharness.evaluation.measurement import (
@@ -33,26 +35,37 @@ class Track:
         self._train = self._slots(episodes_of(splits.played, 1))
         dev = self._slots(episodes_of(splits.dev, self._run.bench.repeats))
         self.racing = Racing(dev, self._train, strategy.risk, strategy.margin)
-        self._tried: defaultdict[int, dict[Slot, None]] = defaultdict(dict)  # on dev
+        self._tried: defaultdict[int, set[Slot]] = defaultdict(set)
+        # Of what earlier commands paid for, this was no part of the search.
+        folders = (self._run.folder / "candidates").glob("*/replies")
+        self._verdicts = sum(
+            map(paid_for, (f for each in folders for f in each.iterdir())), Amount()
+        )
 
-    async def race(self, numbers: Sequence[int]) -> None:
-        """One round: each candidate learns from train, and then they meet the leader on dev."""
+    async def race(self, numbers: Sequence[int], retry: bool) -> None:
+        """One round: each candidate learns from train, and then they meet the leader on dev.
+
+        Once a later round has built on its outcome, what errored in it must stay so: no `retry`.
+        """
         population, racing = self._population, self.racing
         runners = [number for number in numbers if population.candidates[number].commit]
         for number in runners:
             if (parent := population.candidates[number].parent) is not None:
                 racing.enter(number, parent)
             with self._withdrawing(number):
+                if not (retry or population.candidates[number].dev):
+                    raise MachineError("It was withdrawn before it reached dev.")
                 await self._learn(number)
-        await self._heats(racing.finish() if runners == [0] else racing.race(runners))
+        await self._heats(racing.finish() if runners == [0] else racing.race(runners), retry)
         for number in numbers:
-            spent = population.candidates[number].spent or self._run.ledger.spent
+            spent = population.candidates[number].spent
+            spent = spent or self._run.ledger.spent + self._verdicts * -1
             population.update(number, race=racing.races.get(number), spent=spent)
 
     async def finish(self) -> None:
         """The leader plays the rest of dev. So has any that an earlier verdict was on."""
         judged = [number for number, each in self._population.candidates.items() if each.test]
-        await self._heats(self.racing.finish(judged))
+        await self._heats(self.racing.finish(judged), retry=True)
 
     async def play(self, number: int, episodes: Sequence[Episode]) -> None:
         population, run = self._population, self._run
@@ -79,20 +92,22 @@ class Track:
         population.update(number, memory=learner.memory.hash if learner.memory.files else "")
         self._record(number, self._train)
 
-    async def _heats(self, heats: Iterable[Heat]) -> None:
+    async def _heats(self, heats: Iterable[Heat], retry: bool) -> None:
         played = set()
         try:
             for number, slots in heats:
                 played.add(number)
                 with self._withdrawing(number):
                     try:
+                        if not retry:
+                            self._require_scores(number, self._episodes(slots))
                         await self.play(number, self._episodes(slots))
                     finally:
-                        self._tried[number] |= dict.fromkeys(self._record(number, slots))
+                        self._tried[number].update(self._record(number, slots))
         finally:
             for number in played:
-                tried = self._tried[number]
-                unasked = sum(slot not in tried for slot in self.racing.dev)
+                tried = [slot for slot in self.racing.dev if slot in self._tried[number]]
+                unasked = len(self.racing.dev) - len(tried)
                 folder = self._population.folder(number)
                 dev = measure_episodes(folder, self._episodes(tried), unasked)
                 self._population.update(number, dev=dev)

@@ -55,7 +55,7 @@ def _restored(stored: Message | int | tuple[int, int, str], seen: list[Message])
 
 
 def read_trace(path: str | Path) -> Trace:
-    if not Path(path).is_file():
+    if not Path(path).is_file() or Path(path).suffix == ".json":
         raise InputError(f"There is no trace at {path}.")
     return Trace(tuple(Log(Path(path)).read(Event)))
 

@@ -24,7 +24,7 @@ def parting(first: Trace, second: Trace, names: tuple[str, str]) -> str:
     steps = first.steps(), second.steps()
     pairs = list(zip(*steps, strict=False))
     shared = next((turn for turn, (a, b) in enumerate(pairs) if a != b), len(pairs))
-    lines = [f"The first {shared} turns are the same."]
+    lines = [f"Turns that are the same: {shared}."]
     for name, trace, own in zip(names, (first, second), steps, strict=True):
         lines += ["", f"{name}: {_ending(trace.outcome) if trace.outcome else 'unfinished'}"]
         for turn, (action, result) in enumerate(own[shared:], shared + 1):

@@ -14,14 +14,14 @@ from metaharness.evaluation.folder import Run, open_run
 from metaharness.evaluation.learning import snapshot_folder
 from metaharness.evaluation.measurement import Cost, Score
 from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
-from metaharness.evaluation.statistics import Gain, paired_gain, sensitivity
+from metaharness.evaluation.statistics import Gain, paired_gain
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.hunks import Hunk, hunks_between, with_hunks
 from metaharness.harness.sources import Harness, Tree, read_memory, with_memory
 from metaharness.harness.trees import text_diff, write_folder
 from metaharness.options import MARGIN, Options, check_range
 from metaharness.search.objective import EPSILON
-from metaharness.trials.pairs import pair_settings, plan_pair
+from metaharness.trials.pairs import announce, pair_settings, plan_pair
 from metaharness.trials.subjects import load_subjects, origin_of
 from metaharness.types import Record
 
@@ -139,14 +139,16 @@ async def _plan(bench: Bench, first: str, second: str | None, by_file: bool) -> 
             "or ablate one candidate at a time, as SEARCH/N."
         )
     # Every variant learns from one starting memory, as a search's candidates do.
-    memory = subjects[0].memory
-    if not bench.options.memory and (origin := origin_of(first, second)):
+    memory, origin = subjects[0].memory, origin_of(first, second)
+    if origin and origin[1].settings["also_model"]:
+        log.warning(f"The search had several models, and this has only {bench.model_names[0]}.")
+    if origin and not bench.options.memory:
         memory = Tree(read_memory(snapshot_folder(origin[0], origin[1].settings["memory"])))
     elif memory != subjects[1].memory:
         log.warning(f"Every variant starts from the memory of {first}. --memory names another.")
     ends = await plan_pair(bench, [dataclasses.replace(s, memory=memory) for s in subjects], None)
     change = _Change(ends, dict(enumerate(hunks, 1)))
-    log.log(*sensitivity([task.id for task in ends[0].tasks], bench.repeats, ends[0].split))
+    announce(ends[0])
     warn_of_budget(bench.options, _estimate(change))
     return change
 
@@ -199,7 +201,7 @@ class _Trials:
         if result.stop_reason != "complete":
             raise _Stopped(result.stop_reason, result.stop_detail)
         self.played[kept] = result
-        log.info(f"With hunks {name}: {result.score:.1%}.")
+        log.info(f"Hunks kept: {name.replace('-', ', ')}. Score: {result.score:.1%}.")
 
 
 async def _ablate(trials: _Trials, margin: float) -> Ablation:

@@ -1,25 +1,22 @@
 """`gate`: whether a change to a harness loses more than a margin."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from typing import Literal
 
 from metaharness import storage
 from metaharness.evaluation.bench import open_bench
-from metaharness.evaluation.evaluate import RESULT, EvalResult
+from metaharness.evaluation.evaluate import RESULT, EvalResult, Plan
 from metaharness.evaluation.folder import Run, open_run
 from metaharness.evaluation.measurement import Measurement
 from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
-from metaharness.evaluation.statistics import Gain, sensitivity
+from metaharness.evaluation.statistics import Gain
 from metaharness.evaluation.stopping import Spend, StopReason, spend_of
 from metaharness.options import MARGIN, Options, check_range
 from metaharness.search.objective import EPSILON
-from metaharness.trials.pairs import gain_of, pair_settings, plan_pair, play_pair
+from metaharness.trials.pairs import announce, gain_of, pair_settings, plan_pair, play_pair
 from metaharness.trials.subjects import Subject, load_subjects
 from metaharness.types import Record
-
-log = logging.getLogger("metaharness")
 
 
 class Side(Record, frozen=True):
@@ -57,8 +54,7 @@ def gate(
     async def main() -> GateResult:
         async with open_bench(tasks, model, options, trusted=trust) as bench:
             plans = await plan_pair(bench, subjects, split)
-            log.log(*sensitivity([t.id for t in plans[0].tasks], bench.repeats, plans[0].split))
-            warn_of_budget(options, total([plan.estimate for plan in plans]))
+            _estimate(plans)
             with open_run(bench, "gate", pair_settings(plans)) as run:
                 result = _judge(subjects, await play_pair(run, plans), margin / 100, run)
                 storage.save(run.folder / RESULT, result)
@@ -82,9 +78,17 @@ def estimate_gate(
     async def main() -> Estimate:
         async with open_bench(tasks, model, options, trusted=trust) as bench:
             plans = await plan_pair(bench, load_subjects(before, after, options.memory), split)
-            return total([plan.estimate for plan in plans])
+            return _estimate(plans)
 
     return asyncio.run(main())
+
+
+def _estimate(plans: Sequence[Plan]) -> Estimate:
+    """Also says what could keep the gate from an answer."""
+    guess = total([plan.estimate for plan in plans])
+    announce(plans[0])
+    warn_of_budget(plans[0].bench.options, guess)
+    return guess
 
 
 def _judge(

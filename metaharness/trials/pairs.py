@@ -1,14 +1,17 @@
 """Evaluates two harnesses on the same episodes, in one run, so that they share replies."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluate import EvalResult, Plan, carry_out, plan_evaluation
 from metaharness.evaluation.folder import Run, fixed_settings
-from metaharness.evaluation.statistics import Gain, paired_gain
+from metaharness.evaluation.statistics import Gain, paired_gain, sensitivity
 from metaharness.harness.sources import named
 from metaharness.trials.subjects import Subject
+
+log = logging.getLogger("metaharness")
 
 SIDES = "before", "after"  # their folders in the run
 
@@ -19,6 +22,10 @@ async def plan_pair(bench: Bench, subjects: Sequence[Subject], split: str | None
         with named(subject.name):
             plans.append(await plan_evaluation(bench, subject.harness, subject.memory, split))
     return plans
+
+
+def announce(plan: Plan) -> None:
+    log.log(*sensitivity([task.id for task in plan.tasks], plan.bench.repeats, plan.split))
 
 
 def pair_settings(plans: Sequence[Plan]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from metaharness.errors import InputError
 from metaharness.evaluation.folder import Manifest, run_holding
 from metaharness.harness.sources import Harness, Tree, load_harness, read_memory
 from metaharness.options import Options
@@ -27,6 +28,8 @@ def load_subjects(first: str, second: str | None, memory: Path | None) -> tuple[
         before, after = (Subject(name, *load_harness(name, memory)) for name in (first, second))
     else:
         before, after = (_subject(entry, memory) for entry in pair(first, None))
+        if before.name == after.name:
+            raise InputError(f"The best of {first} is its baseline. Name a candidate as SEARCH/N.")
     return before, after
 
 
@@ -50,5 +53,5 @@ def settings_of(origin: Origin | None, trace: Path | None = None) -> dict[str, A
         identities = [settings["model"], *settings.get("also_model", ())]
         pairs = zip(identities, given.models, strict=True)
         model = next((name for each, name in pairs if each == spec.models["policy"]), model)
-    named = {"tasks": given.tasks, "model": model, "role": list(given.roles)}
+    named = {"tasks": given.tasks, "model": model, "models": given.models, "role": given.roles}
     return {name: settings[name] for name in Options().fixed()} | named

@@ -19,7 +19,7 @@ from metaharness.evaluation.statistics import Gain
 from metaharness.evaluation.stopping import Spend, StopReason, spend_of
 from metaharness.harness.sources import Tree
 from metaharness.options import Options
-from metaharness.trials.pairs import gain_of, pair_settings, plan_pair, play_pair
+from metaharness.trials.pairs import announce, gain_of, pair_settings, plan_pair, play_pair
 from metaharness.trials.subjects import load_subjects, origin_of
 from metaharness.types import Record
 
@@ -61,6 +61,8 @@ class _Grid:
     ) -> None:
         if not (tasks and models) or isinstance(tasks, str) or isinstance(models, str):
             raise InputError("Name a list of tasks and a list of models, with one or more in each.")
+        if split == "train":
+            raise InputError("A memory may have learned from train. Choose --split dev or test.")
         self.subjects = load_subjects(*names, options.memory)
         self.cells = list(dict.fromkeys(product(tasks, models)))
         origin = origin_of(*names)
@@ -88,10 +90,17 @@ class _Grid:
             yield plans
 
     async def estimate(self) -> Estimate:
-        estimates = []
-        for cell in self.cells:
-            async with self.planned(*cell) as plans:
+        """Checks every cell, and says what could keep one from an answer."""
+        estimates, news = [], set()
+        for tasks, model in self.cells:
+            async with self.planned(tasks, model) as plans:
                 estimates += [plan.estimate for plan in plans]
+                news |= {self.new_tasks(plans[0]), self.new_model(plans[0])}
+                if model == self.cells[0][1]:
+                    announce(plans[0])
+        if news == {False}:
+            raise InputError("Name a --model or --tasks that the search did not use.")
+        warn_of_budget(self._options, total(estimates))
         return total(estimates)
 
 
@@ -112,7 +121,7 @@ def transfer(
     folder = Path(options.out or RUNS / f"transfer-{storage.digest(settings)[:8]}")
 
     async def main() -> Transfer:
-        warn_of_budget(options, await grid.estimate())
+        await grid.estimate()
         with claim(folder, "transfer", settings):
             ledger, cells, played = open_ledger(folder, options), [], list[EvalResult]()
             for names in grid.cells:

@@ -170,9 +170,9 @@ def test_it_forks_a_train_episode_and_pays_only_from_the_turn(search, provider):
     provider.policy = policy
     search(harness="react", tasks=tasks, proposer="openai/gpt-4o")
     _, parting, refusal = (t for role, t in provider.requests[-1].messages if role == "tool")
-    assert "The first 2 turns are the same" in parting
+    assert "Turns that are the same: 2." in parting
     assert "the fork: done, score 1" in parting
-    assert "outside the workspace" in refusal
+    assert "No train task has the file" in refusal
     assert sum("OBEY" in r.text and not r.tools for r in provider.requests) == 1
 
 

@@ -71,7 +71,21 @@ def test_a_lucky_first_batch_does_not_take_the_lead():
 def test_a_lead_that_new_seeds_do_not_repeat_is_lost():
     field = Field(even, tasks=8)
     race = field.race(lambda task, repeat: repeat == 0 and task != 1)
-    assert (race.outcome, race.episodes, field.racing.best) == ("lost", 16, 0)
+    assert (race.outcome, race.episodes, field.racing.best) == ("faded", 16, 0)
+
+
+def test_a_lead_that_is_yet_to_be_measured_again_is_not_the_best():
+    field = Field(even, tasks=8)
+    field.players.append((always, 100))
+    field.racing.enter(1, 0)
+    field.play([next(field.racing.race([1]))])
+    assert (len(field.racing.results[1]), field.racing.best) == (8, 0)
+
+
+def test_a_twin_of_a_leader_that_was_measured_again_only_ties():
+    field = Field(lambda task, repeat: repeat == 0 and task < 4, tasks=8)
+    field.race(lambda task, repeat: repeat == 0 and task < 5)  # wins: both fail the new seeds
+    assert (field.race(field.players[1][0]).outcome, field.racing.best) == ("tied", 1)
 
 
 def test_with_no_risk_everyone_plays_all_of_dev_once():
@@ -114,7 +128,7 @@ def test_a_cure_for_tasks_that_nobody_solved_is_found():
 def test_a_candidate_with_no_effect_stops_only_if_it_is_dearer():
     assert Field(even).race(even, tokens=101).episodes < 40
     assert Field(even).race(even, tokens=99).outcome == "won"
-    assert Field(even).race(even).outcome == "lost"
+    assert Field(even).race(even).outcome == "tied"
 
 
 def test_after_a_leap_a_regression_is_still_stopped_early():
@@ -136,7 +150,7 @@ def test_of_two_winners_in_a_round_the_second_meets_the_first():
 
 def test_under_a_margin_a_cheaper_candidate_plays_on_and_losses_do_not_add_up():
     field = Field(always, margin=0.06)
-    assert field.race(lambda task, _: task % 25 != 24, tokens=50).episodes == 200
+    assert field.race(lambda task, _: task % 25 != 24, tokens=50).outcome == "cheaper"
     field.race(lambda task, _: task % 25 < 23, tokens=20)
     assert (field.racing.leader, field.racing.favourite, field.racing.best) == (0, 1, 1)
 

@@ -305,7 +305,7 @@ def test_promote_never_overwrites_uncommitted_edits(search):
 
 
 def test_test_stays_sealed_when_a_costly_winner_could_not_finish_it(search, provider):
-    result = search("say('OBEY' + ' padding' * 500)", budget_tokens=19_000, max_reply_tokens=20)
+    result = search("say('OBEY' + ' padding' * 500)", budget_tokens=27_000, max_reply_tokens=20)
     assert (result.best.number, result.stop_reason, result.test_looks) == (1, "budget", 0)
     assert not any("test item" in request.text for request in provider.requests)
     assert search(max_reply_tokens=20).verdict == "improved"

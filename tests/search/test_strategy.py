@@ -272,3 +272,39 @@ def test_the_strategy_can_come_from_the_settings_file(provider):
     Path("metaharness.toml").write_text(settings)
     done = cli("search", "zero-shot", "--tasks", colours(), "--json")
     assert json.loads(done.stdout)["margin"] == 0.05
+
+
+def test_a_baseline_cut_off_while_it_learns_plays_no_dev_without_its_memory(search, provider):
+    provider.policy = lambda r: colour_of(r) if "train item" in r.text else "pink"
+    given = {"harness": "few-shot", "iterations": 0, "max_reply_tokens": 9, "concurrency": 1}
+    assert search(budget_tokens=700, **given).stop_reason == "budget"
+    assert not any("dev item" in request.text for request in provider.requests)
+    assert search(**given).baseline.dev_score == 1
+
+
+def test_an_earlier_verdict_and_control_do_not_count_as_searching(search):
+    code = "say('OBEY' + ' x' * n)"
+    search(code, control="resample")
+    longer = search(code, iterations=2, control="resample")
+    assert longer.control == search(code, iterations=2, control="resample", name="t").control
+
+
+def test_a_candidate_that_was_withdrawn_stays_so_once_another_round_has_run(search, provider):
+    step = "assert not (action == 'win' and __import__('os').path.exists('broken'))"
+    tasks = environment("game", tasks="train=[1], dev=[2, 3], test=[4, 5]", step=step)
+    provider.policy = lambda r: script("win" if "N1" in r.text and "game 1" not in r.text else "x")(
+        r
+    )
+    Path("broken").touch()
+    first = search("say(f'N{n}')", harness="react", tasks=tasks, iterations=2)
+    Path("broken").unlink()
+    assert search(harness="react", tasks=tasks, iterations=2) == first
+    assert [status for status, _, _ in records("s")] == ["ranked", "partial", "ranked"]
+
+
+def test_a_gain_over_its_parent_is_no_regression_though_a_sibling_did_better(search, provider):
+    provider.policy = by_skill
+    code = KEEP_TASK + "say(f'skill{[100, 60, 61, 1][n - 1]}')"
+    start = harness("zero-shot", system_md_j2="skill0")
+    search(code, harness=start, tasks=colours(dev=20), iterations=4, proposals=3)
+    assert "did worse" not in Path("task4.md").read_text()

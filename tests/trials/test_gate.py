@@ -73,3 +73,10 @@ def test_the_example_workflow_s_command_runs(change):
     Path("metaharness.toml").write_text(f"tasks = 'classify:colours'\nmodel = '{MODEL}'")
     words = shlex.split(line.partition("|")[0].replace("$BASE", git("rev-parse", "HEAD")))
     assert cli(*words[1:]).returncode == 3
+
+
+def test_a_change_may_begin_to_use_a_role(change):
+    before, after, *_ = change(0)
+    Path("harness/hooks.py").write_text("")
+    options = api.Options(role=["judge=openai/gpt-4o"])
+    assert api.gate(before, after, "classify:colours", MODEL, options, trust=True).gain.mean == 0

@@ -54,3 +54,9 @@ def test_a_bad_last_cell_is_refused_before_the_first_is_paid_for(shapes, provide
     with pytest.raises(InputError, match="gone"):
         api.transfer("s", None, [shapes, "classify:gone"], [MODEL])
     assert not provider.requests
+
+
+def test_a_table_with_nothing_new_is_refused(shapes, provider):
+    assert "that the search did not use" in cli("transfer", "s").stderr
+    assert "too few" in cli("transfer", "s", "--model", OTHER, "--test-size", 2, "--dry-run").stderr
+    assert not provider.requests

@@ -18,6 +18,13 @@ from metaharness.storage import digest
 from metaharness.traces.events import Noted
 from metaharness.traces.reader import read_trace
 from metaharness.traces.transcript import parting
+from metaharness.types import Task
+
+
+def _task_of(workspace: Workspace, file: str) -> Task:
+    if file not in (tasks := workspace.population.splits.trace_names):
+        raise InputError(f"No train task has the file {file!r}. {nearest(file, tasks)}")
+    return tasks[file]
 
 
 class SmokeTest(Use, frozen=True):
@@ -33,9 +40,7 @@ class SmokeTest(Use, frozen=True):
         if not self.files:
             return "The candidate is valid."
         tasks = population.splits.trace_names
-        for name in set(self.files) - tasks.keys():
-            raise InputError(f"No train task has the file {name!r}. {nearest(name, tasks)}")
-        chosen = [task for name, task in tasks.items() if name in self.files]
+        chosen = [_task_of(workspace, name) for name in sorted(set(self.files))]
         folder = workspace.records / "smoke" / digest(harness.hash, sorted(self.files))[:12]
         learner = Learner(population.run, harness, population.first_memory, folder)
         await learner.withhold(chosen)
@@ -58,13 +63,13 @@ class Fork(Use, frozen=True):
 
     async def run(self, workspace: Workspace) -> str:
         population, harness = workspace.population, await checked_harness(workspace)
-        name = f"history/{self.candidate}/train/{self.file}"
+        task, name = _task_of(workspace, self.file), f"history/{self.candidate}/train/{self.file}"
         recording = read_trace(existing(workspace, name))
         check_fork(population.run.bench.task_set, recording, self.turn)
         spec = recording.start.spec
         assert spec
         folder = workspace.records / "forks" / digest(harness.hash, self)[:12]
-        run, memory = population.run.playing(spec.task, 0), population.snapshot(spec.memory)
+        run, memory = population.run.playing(task, 0), population.snapshot(spec.memory)
         async with population.trying:
             forked = await play_fork(run, recording, harness, memory, self.turn, folder)
         return page(parting(recording, forked, (name, "the fork")), 0)
