@@ -154,7 +154,7 @@ def claim(
             storage.save(folder / MANIFEST, Manifest(secrets.token_hex(8), command, settings))
         manifest = storage.load(folder / MANIFEST, Manifest)
         if manifest.settings != settings and _is_blank(folder):
-            mended = {name: settings[name] for name in settings.keys() & {"model", "tasks"}}
+            mended = {n: v for n, v in settings.items() if n in ("model", "tasks") or "." in n}
             manifest = replace(manifest, settings=manifest.settings | mended)
         _check_resume(folder, manifest, command, settings)
         storage.save(folder / MANIFEST, replace(manifest, given=given))
@@ -164,7 +164,7 @@ def claim(
 
 
 def _is_blank(folder: Path) -> bool:
-    """With no result yet, a mistyped model or a broken grader can be mended, and replies kept."""
+    """With no result yet, a model, a grader or a recipe's key can be mended, and replies kept."""
     outcomes = map(read_outcome, folder.glob("**/episodes/*/*.jsonl"))
     scored = any(outcome and outcome.score is not None for outcome in outcomes)
     learned = "**/learning/*.jsonl", "checkpoints/*", "model/*"

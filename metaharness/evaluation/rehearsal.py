@@ -31,7 +31,7 @@ TASKS_TRIED = 3
 ASSUMPTIONS = (
     "A guess: it takes four bytes a token and replies of up to 200, one call for an answer, and "
     "otherwise half the turn limit with prompts twice the first. "
-    "It leaves out the consolidator and the proposer."
+    "It leaves out the consolidator and any proposer."
 )
 
 Subject = Literal["evaluation", "baseline", "proposal"]

@@ -79,6 +79,8 @@ def load_entry(name: str) -> Entry:
         return _evaluation(Path(name), origin[0] if origin else Path(name))
     if search := _find_search(name):
         return search.entry("best")
+    if command := _command_in(Path(name)):
+        raise InputError(f"{name} holds a run of `{command}`, which is no evaluation or search.")
     head, _, which = name.rstrip("/").rpartition("/")
     if head and (search := _find_search(head)):
         return search.entry(which)

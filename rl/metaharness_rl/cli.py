@@ -87,11 +87,11 @@ def sft(
     json: Json = False,
 ) -> None:
     """Fine-tune a model on the replies in SFT data."""
-    from metaharness_rl import api, views
+    from metaharness_rl import api, recipes, views
 
     with running():
         result = api.sft(data, recipe, changes=_changes(changes, {"model": model}), out=out)
-    views.show(result, json)
+    views.show(result, json, views.eval_flags(recipes.load_recipe(recipe, changes or ())))
     exit_for(result.stop_reason)
 
 
@@ -109,13 +109,13 @@ def grpo(
     json: Json = False,
 ) -> None:
     """Train a model on its own episodes, with cost-aware GRPO."""
-    from metaharness_rl import api, views
+    from metaharness_rl import api, recipes, views
 
     flags = {"harness": harness, "model": model, "tasks": tasks, "budget_usd": budget_usd}
     changes = _changes(changes, flags | {"grpo.consolidator": consolidator})
     with running():
         result = api.grpo(recipe, changes=changes, memory=memory, out=out)
-    views.show(result, json)
+    views.show(result, json, views.eval_flags(recipes.load_recipe(recipe, changes or ())))
     exit_for(result.stop_reason)
 
 

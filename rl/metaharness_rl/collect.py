@@ -119,7 +119,8 @@ def _export(
         counts = "".join(f" {reason.capitalize()}: {n}." for reason, n in left_out.items())
         raise InputError(
             f"There is no row to train on: {wins} of {episodes} episodes were won.{counts} "
-            "Use a stronger teacher or more tasks, or lower --min-score or --validation."
+            "Lower --min-score or --validation; or use a stronger teacher or more tasks, with "
+            "another --out."
         )
     write_folder(out / "harness", with_memory(entries[0].harness, entries[0].memory))
     for name, file in partial.items():
@@ -153,7 +154,7 @@ def _unfit(trace: Trace, min_score: float) -> str:
         return "episodes of held-out tasks"
     if trace.outcome.score is None:
         return "errored episodes"
-    return "lost episodes" if trace.outcome.score < min_score else ""
+    return "episodes not won" if trace.outcome.score < min_score else ""
 
 
 def _examples(path: Path, trace: Trace, left_out: Counter[str]) -> Iterator[Example]:

@@ -45,7 +45,8 @@ def data_files(data: Path) -> tuple[Path, Path | None]:
     if data.is_file():
         return data, None
     if not (data / TRAIN).is_file():
-        raise InputError(f"There is no {data / TRAIN}. `metaharness train collect` writes one.")
+        missing = data / TRAIN if data.is_dir() else data
+        raise InputError(f"There is no {missing}. `metaharness train collect` writes one.")
     return data / TRAIN, data / VALIDATION if (data / VALIDATION).is_file() else None
 
 

@@ -82,7 +82,8 @@ def check(rows: dict[str, Row], split: str) -> Estimate:
         sum(guess.model_calls for guess in paid),
         sum(guess.tokens for guess in paid),
         sum(dollars) if len(dollars) == len(paid) else None,
-        f"{ASSUMPTIONS} It counts the teacher and the frozen rows, not the model in training.",
+        f"{ASSUMPTIONS} It counts the teacher and the frozen rows, "
+        "finished or not, and not the model in training.",
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from metaharness_rl.comparison import StudyRow
 from metaharness_rl.results import read_metrics
@@ -35,6 +35,8 @@ def draw_plots(rows: Sequence[StudyRow], folder: Path) -> list[Path]:
         axes.set(title=heading, xlabel="update", ylabel=unit)
         axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if metric == "success":
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
         figure.savefig(path := folder / f"{name}.png", dpi=110)

@@ -18,7 +18,15 @@ def tables(result: StudyResult) -> dict[str, Grid]:
     rows = result.rows
     parts = sorted({name for row in rows for name in row.parts})
     success = [["", *parts, "gain over the first row", "gain over its start", "training minutes"]]
-    cost = [["", "lessons", "turns", "meta-actions", *(f"{unit} a success" for unit in UNITS)]]
+    cost = [
+        [
+            "",
+            "lessons in its bank",
+            "turns",
+            "meta-actions",
+            *(f"{unit} a success" for unit in UNITS),
+        ]
+    ]
     for row in rows:
         scores = (score(row.parts[name].score) if name in row.parts else "" for name in parts)
         first = None if row is rows[0] else paired_gain(rows[0].by_task, row.by_task)
@@ -61,6 +69,9 @@ def write_report(result: StudyResult) -> None:
     folder = report_folder(result)
     storage.save(folder / "result.json", result)
     sections = [f"# The study, on {_text(result.split)}"]
+    for row in result.rows[:1]:
+        sizes = ", ".join(f"{part.score.tasks} of {name}" for name, part in row.parts.items())
+        sections.append(f"Tasks: {_text(sizes)}. `result.json` has each row's model and harness.")
     if result.stop_reason != "complete":
         sections.append(f"It stopped early, so rows are missing: {_text(result.stop_detail)}")
     for title, (header, *body) in tables(result).items():

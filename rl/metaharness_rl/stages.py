@@ -67,6 +67,8 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
         raise InputError("GRPO cannot start from random weights. Give --model the result of SFT.")
     settings = preflight.ready(located(settings), "grpo")
     harness, start = load_harness(settings.harness, memory)
+    if not (memory or start.files):
+        start = _memory_beside(Path(settings.model), harness)
     settings = with_consolidator(settings, harness)
     start, setting = asyncio.run(check_episodes(settings, harness, start))
     fixed = _fixed(settings, "grpo", "reward") | setting
@@ -78,6 +80,17 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
         return launch("metaharness_rl.training.grpo:train", *arguments, processes=processes)
 
     return _run("grpo", fixed, out, train)
+
+
+def _memory_beside(model: Path, harness: Harness) -> Tree:
+    """The bank that a model was trained with, if that was under the same harness."""
+    if model.name != "model" or not (beside := model.with_name("harness")).is_dir():
+        return Tree()
+    trained_with, memory = load_harness(str(beside))
+    if trained_with.hash != harness.hash:
+        log.warning(f"The model was trained under {beside}. This harness differs, and has no bank.")
+        return Tree()
+    return memory
 
 
 def _scratch_model(rows: Path, settings: Settings, folder: Path) -> Path:

@@ -5,7 +5,8 @@ Each stage is a resumable run in a folder of its own, so a study keeps no other 
 
 import dataclasses
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +28,16 @@ from metaharness_rl.results import Trained, spent_in
 
 log = logging.getLogger("metaharness")
 
+RENAME = "give the row another name, which leaves the other rows as they are"
+
+
+@contextmanager
+def _or_else(way_out: str) -> Iterator[None]:
+    try:
+        yield
+    except CannotResume as error:
+        raise CannotResume(error.change, way_out) from None
+
 
 class _Stopped(Exception):
     """A stage ended early, and the same command resumes it."""
@@ -44,25 +55,37 @@ class Study:
 
     def run(self) -> StudyResult:
         done: dict[str, StudyRow] = {}
+        self._check_teachers()
         with suppress(_Stopped):
             for key, row in self.rows.items():
                 if row.train == "sft":
                     self._data[key] = self._collect(row)
             for key in plan.order(self.rows):
                 log.info(f"Row: {self.rows[key].title or key}")
-                try:
-                    done[key] = self._take(key, done)
-                except CannotResume as error:
-                    way_out = "give the row another name, which leaves the other rows as they are"
-                    raise CannotResume(error.change, way_out) from None
+                done[key] = self._take(key, done)
         rows = [done[key] for key in self.rows if key in done]
         ending, cost = self._ending, spent_in([self.folder])
         result = StudyResult(str(self.folder), self.split, rows, cost, ending.reason, ending.detail)
         write_report(result)
         return result
 
+    def _check_teachers(self) -> None:
+        """No teacher is paid for data that its row would then refuse."""
+        for key, row in self.rows.items():
+            begun = any(
+                any((self.folder / "rows" / key).glob(p)) for p in ("model", "checkpoints/*")
+            )
+            if row.train == "sft" and begun and not self._teacher_folder(row).exists():
+                change = (
+                    f"The row {key} was trained with other [teacher] settings, tasks or harness"
+                )
+                raise CannotResume(change, RENAME)
+
+    def _teacher_folder(self, row: Row) -> Path:
+        return self.folder / "teachers" / plan.teaching(row)
+
     def _collect(self, row: Row) -> Path:
-        teacher, run = row.teacher, self.folder / "teachers" / plan.teaching(row)
+        teacher, run = row.teacher, self._teacher_folder(row)
         arguments = (
             row.harness,
             row.tasks,
@@ -71,7 +94,10 @@ class Study:
         )
         played = evaluate(*arguments, split="train", online=teacher.learn, trust=row.trust)
         self._require_complete(played)
-        log.info(f"The teacher scored {played.score:.1%} in {played.scored:,} episodes.")
+        name = row.title or row.harness
+        log.info(
+            f"The teacher scored {played.score:.1%} in {played.scored:,} episodes, for {name}."
+        )
         out = self.folder / "data" / f"{run.name}-{teacher.min_score:g}-{teacher.validation:g}"
         if not (out / CARD).exists():
             collect_runs(
@@ -85,24 +111,28 @@ class Study:
             row = replace(row, model=str(self._trained[row.start].model))
         harness, memory = row.harness, self._memory(row)
         if row.train:
-            if row.train == "sft":
-                trained = stages.run_sft(self._data[key], row, out)
-            else:
-                trained = stages.run_grpo(
-                    replace(row, budget_usd=self._cap(out, row.budget_usd)), out, memory
-                )
+            with _or_else(RENAME):
+                if row.train == "sft":
+                    trained = stages.run_sft(self._data[key], row, out)
+                else:
+                    capped = replace(row, budget_usd=self._cap(out, row.budget_usd))
+                    trained = stages.run_grpo(capped, out, memory)
             self._require_complete(trained)
             assert trained.model and trained.harness
             self._trained[key] = trained
             row, harness, memory = replace(row, model=trained.model), trained.harness, None
         options = dataclasses.replace(plan.evaluation_options(row), memory=memory)
-        result: EvalResult = launch(
-            "metaharness.evaluation.evaluate:evaluate",
-            *(harness, row.tasks, plan.evaluated_model(row)),
-            self._placed(options, self.folder / "evaluations" / self.split / key),
-            split=self.split,
-            trust=row.trust,
-        )
+        evaluations = self.folder / "evaluations" / self.split
+        with _or_else(
+            f"rename {evaluations} to evaluate anew under [evaluation]; training is kept"
+        ):
+            result: EvalResult = launch(
+                "metaharness.evaluation.evaluate:evaluate",
+                *(harness, row.tasks, plan.evaluated_model(row)),
+                self._placed(options, evaluations / key),
+                split=self.split,
+                trust=row.trust,
+            )
         self._require_complete(result)
         return compared(key, row, harness, result, self._trained.get(key), done.get(row.start))
 

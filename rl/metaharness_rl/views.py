@@ -8,11 +8,12 @@ from metaharness.evaluation.rehearsal import Estimate
 from metaharness.report.figures import dollars
 from metaharness_rl.collect import Collected
 from metaharness_rl.comparison import StudyResult
+from metaharness_rl.recipe import Settings
 from metaharness_rl.report import report_folder, tables
 from metaharness_rl.results import Trained
 
 
-def show(result: Estimate | Collected | Trained | StudyResult, json: bool) -> None:
+def show(result: Estimate | Collected | Trained | StudyResult, json: bool, flags: str = "") -> None:
     if json:
         return print_json(result)
     match result:
@@ -21,11 +22,19 @@ def show(result: Estimate | Collected | Trained | StudyResult, json: bool) -> No
         case Collected():
             _collected(result)
         case Trained():
-            _trained(result)
+            _trained(result, flags)
         case StudyResult():
             _study(result)
     say(f"Spent on models: {dollars(result.cost_usd)}")
     return views.ending(result.stop_reason, result.stop_detail, result.run_dir)
+
+
+def eval_flags(settings: Settings) -> str:
+    """Those under which `eval` plays as training did."""
+    return (
+        f"--tasks {shlex.quote(settings.tasks)} --max-turns {settings.max_turns} "
+        f"--max-reply-tokens {settings.max_reply_tokens}"
+    )
 
 
 def _collected(result: Collected) -> None:
@@ -40,13 +49,13 @@ def _collected(result: Collected) -> None:
         say(f"Next: metaharness train sft {shlex.quote(result.run_dir)} --recipe RECIPE")
 
 
-def _trained(result: Trained) -> None:
+def _trained(result: Trained, flags: str) -> None:
     say(f"Trained for {result.steps:,} steps, in {result.seconds / 60:.1f} minutes.", "bold")
     if result.too_long:
         say(f"Rows left out for their length: {result.too_long:,}")
     if result.model:
         harness, model = shlex.quote(result.harness or "HARNESS"), shlex.quote(result.model)
-        say(f"Next: metaharness eval {harness} --model local/{model} --tasks TASKS")
+        say(f"Next: metaharness eval {harness} --model local/{model} {flags}")
 
 
 def _study(result: StudyResult) -> None:

@@ -56,7 +56,7 @@ def test_only_wins_are_kept_and_a_failing_teacher_is_counted(provider):
     provider.policy = teacher
     options = Options(retries=0)
     result = api.collect("react", environment("game", tasks=SPLITS), MODEL, options, validation=0)
-    assert result.left_out == {"errored episodes": 1, "lost episodes": 1, "invalid replies": 6}
+    assert result.left_out == {"errored episodes": 1, "episodes not won": 1, "invalid replies": 6}
     assert (result.episodes, result.train_rows, result.stop_reason) == (8, 6, "errored")
 
 
@@ -85,7 +85,9 @@ def test_of_tasks_with_no_splits_only_those_that_hash_to_train_are_kept(provider
 def test_a_search_gives_its_train_traces_and_its_tag_gives_a_harness(provider):
     provider.policy = colour_of
     git("init")
-    found = core.search("few-shot", colours(), MODEL, "command:true", name="s", iterations=1)
+    found = core.search(
+        "few-shot", colours(), MODEL, "command:true", strategy=core.Strategy(iterations=1), name="s"
+    )
     result = api.collect_runs([found.run_dir], validation=0)
     assert result.train_rows == 6
     assert not any("dev item" in json.dumps(row) for row in rows(result))

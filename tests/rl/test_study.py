@@ -8,6 +8,7 @@ import pytest
 from metaharness import api as core
 from metaharness_rl import api
 from metaharness_rl.report import _text
+from metaharness_rl.results import read_metrics
 from tests.rl.conftest import TEACHER, TOY
 from tests.scenes import MODEL, cli, harness, script
 
@@ -36,7 +37,7 @@ def test_from_a_search_to_the_report(provider):
     with Path(harness("compact-bpe"), "harness.toml").open("a") as file:
         file.write('[knobs]\n"context.history" = [4, 5]\n')
     options = core.Options(limit=2, out="search")
-    core.search("h", "household", TEACHER, "knobs", options, iterations=1)
+    core.search("h", "household", TEACHER, "knobs", options, core.Strategy(iterations=1))
     Path("recipe.toml").write_text(RECIPE)
     arguments = "train", "study", "recipe.toml", "--from-search", "search", "--out", "study"
 
@@ -61,13 +62,20 @@ def test_from_a_search_to_the_report(provider):
     again = cli(*arguments)
     assert (again.returncode, len(provider.requests)) == (0, 24)
     assert "Training in" not in again.stderr and "A | frontier" in again.stdout
+    with pytest.raises(core.InputError, match=r"row sft was trained with other \[teacher\]"):
+        api.study("recipe.toml", changes=["teacher.tasks=25"], from_search="search", out="study")
+    assert len(list(Path("study/teachers").iterdir())) == 1
+    alone = api.grpo(
+        "recipe.toml", changes=[f"model='{sft.training}'", "harness='h'", "grpo.updates=1"]
+    )
+    assert read_metrics(Path(alone.run_dir))[0]["lessons"] == sft.lessons > 0
     further = core.search(
         grpo.harness,
         "household",
         f"local/{grpo.model}",
         "knobs",
         core.Options(limit=2, max_turns=3),
-        iterations=1,
+        core.Strategy(iterations=1),
     )
     assert (further.candidates, further.stop_reason) == (1, "complete")
 

@@ -34,11 +34,18 @@ def fit(trainer: Trainer, settings: Settings, out: Path, harness: Callable[[], F
     trainer.add_callback(_Keeper(trainer, out, harness))
     if checkpoint := last_checkpoint(out):
         log.info(f"Resuming from {checkpoint}.")
+        if getattr(trainer.model.config, "tie_word_embeddings", False):  # type: ignore[union-attr]
+            logging.getLogger("transformers.trainer").addFilter(_not_about_tied_weights)
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     files = harness()
     _export(trainer, settings, out / "model")
     if files and trainer.is_world_process_zero():
         write_folder(out / "harness", files)
+
+
+def _not_about_tied_weights(record: logging.LogRecord) -> bool:
+    """They are stored once, and the trainer takes the second for missing."""
+    return not record.getMessage().endswith("loaded: ['lm_head.weight'].")
 
 
 class _Keeper(TrainerCallback):
