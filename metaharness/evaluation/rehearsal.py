@@ -12,11 +12,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from metaharness.calls.gateway import Gateway, worst_case
+from metaharness.calls.gateway import worst_case
 from metaharness.calls.ledger import Amount, Ledger
 from metaharness.errors import BrokenHarness, HarnessCrash, InputError, MachineError
 from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.folder import Run, cap_of
+from metaharness.evaluation.folder import SPEND, cap_of, new_run
 from metaharness.evaluation.learning import Learner
 from metaharness.evaluation.measurement import trace_path
 from metaharness.harness.sources import Harness, Tree
@@ -119,7 +119,7 @@ async def _rehearse(
     train = [t for t in bench.task_set.tasks if t.split == "train" and t.id != task.id]
     with TemporaryDirectory() as name:
         folder = Path(name)
-        run = Run("", folder, free, Gateway(free.models, Ledger(folder / "spend.jsonl"), 0))
+        run = new_run("", folder, free, Ledger(folder / SPEND))
         learner = Learner(run, harness, memory, folder)
         await learner.store_examples(train[:EXAMPLES])
         await learner.play([task], "", paid=bench.options.learn > 0)
@@ -170,9 +170,9 @@ def _guess(bench: Bench, brief: Brief, first: Request) -> Amount:
 
 
 def estimate(bench: Bench, episode: Amount, episodes: int) -> Estimate:
-    total = episode * episodes
-    usd = total.usd if all(each.price for each in (bench.models["policy"], *bench.others)) else None
-    return Estimate(episodes, round(total.calls), round(total.tokens), usd, ASSUMPTIONS)
+    whole = episode * episodes
+    usd = whole.usd if all(each.price for each in (bench.models["policy"], *bench.others)) else None
+    return Estimate(episodes, round(whole.calls), round(whole.tokens), usd, ASSUMPTIONS)
 
 
 def total(estimates: Sequence[Estimate]) -> Estimate:

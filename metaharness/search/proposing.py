@@ -44,13 +44,14 @@ async def propose_round(population: Population, leader: int, proposer: Proposer)
     numbers = range(len(population.candidates), strategy.iterations + 1)
     begun = sum((population.folder(number) / DRAFT).exists() for number in numbers)
     seats = min(max(strategy.proposals, begun), len(numbers))  # no draft is thrown away
-    proposals, firsts = [], dict[str, int]()
+    proposals: list[Proposal] = []
+    firsts: dict[str, int] = {}
     for candidate, harness in filter(None, await together([*map(seated, range(seats))])):
         if harness and firsts.setdefault(harness.hash, candidate.number) != candidate.number:
             problem = f"It is the same as candidate {firsts[harness.hash]}."
             candidate, harness = replace(candidate, problem=problem), None
         proposals.append((candidate, harness))
-    return list(proposals)
+    return proposals
 
 
 async def _propose(workspace: Workspace, proposer: Proposer) -> Proposal:

@@ -4,9 +4,11 @@ import asyncio
 import re
 from graphlib import CycleError, TopologicalSorter
 
+from msgspec.structs import replace
+
 from metaharness.errors import InputError, Refused, nearest
 from metaharness.evaluation.evaluate import estimate_eval
-from metaharness.evaluation.rehearsal import ASSUMPTIONS, Estimate
+from metaharness.evaluation.rehearsal import ASSUMPTIONS, Estimate, total
 from metaharness.harness.sources import load_harness
 from metaharness.models import ModelTable
 from metaharness.models.local.model import TEMPLATE_OPTIONS
@@ -75,16 +77,8 @@ def check(rows: dict[str, Row], split: str) -> Estimate:
             guesses |= _check_row(key, row, split)
         except InputError as error:
             raise InputError(f"rows.{key}: {error}") from None
-    paid = guesses.values()
-    dollars = [guess.cost_usd for guess in paid if guess.cost_usd is not None]
-    return Estimate(
-        sum(guess.episodes for guess in paid),
-        sum(guess.model_calls for guess in paid),
-        sum(guess.tokens for guess in paid),
-        sum(dollars) if len(dollars) == len(paid) else None,
-        f"{ASSUMPTIONS} It counts the teacher and the frozen rows, "
-        "finished or not, and not the model in training.",
-    )
+    counted = "the teacher and the frozen rows, finished or not, and not the model in training"
+    return replace(total([*guesses.values()]), assumptions=f"{ASSUMPTIONS} It counts {counted}.")
 
 
 def _check_row(key: str, row: Row, split: str) -> dict[str, Estimate]:

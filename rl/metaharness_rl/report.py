@@ -7,7 +7,7 @@ from pathlib import Path
 from metaharness import storage
 from metaharness.evaluation.measurement import Cost
 from metaharness.evaluation.statistics import paired_gain
-from metaharness.report.figures import dollars, points, score
+from metaharness.report.figures import dollars, interval, score
 from metaharness_rl.comparison import StudyResult, StudyRow
 
 Grid = list[list[str]]  # the first row is the header
@@ -30,9 +30,7 @@ def tables(result: StudyResult) -> dict[str, Grid]:
     for row in rows:
         scores = (score(row.parts[name].score) if name in row.parts else "" for name in parts)
         first = None if row is rows[0] else paired_gain(rows[0].by_task, row.by_task)
-        gains = (
-            points(each.mean, each.low, each.high) if each else "" for each in (first, row.gain)
-        )
+        gains = (interval(each) if each else "" for each in (first, row.gain))
         minutes = f"{row.training_seconds / 60:.1f}" if row.training_seconds else ""
         success.append([row.title, *scores, *gains, minutes])
         each = str(row.lessons), f"{row.episode.turns:.1f}", f"{row.episode.meta_actions:.2f}"
