@@ -142,8 +142,20 @@ class Racing:
         return max(len(self.dev) - BATCH - REMEASURE, 0) if self.risk and self.margin is None else 0
 
     def finish(self, others: Sequence[int] = ()) -> Iterator[Heat]:
-        """A leader that won early plays the rest of dev, and so do any `others`."""
-        return self._heats(self.dev, others)
+        """A leader that won early plays the rest of dev, and so do any `others`.
+
+        What is then left of `owed` ends a race that the budget cut, if the challenger is ahead.
+        Nothing will be built on it, so it is not measured again.
+        """
+        spare = self.owed - self._left(self.leader)
+        yield from self._heats(self.dev, others)
+        for number in self._live.copy():
+            left, played = self._left(number), [s for s in self.dev if s in self.results[number]]
+            if left <= spare and sum(self._differences(number, played)) > EPSILON:
+                spare -= left
+                yield from self._heat(number, self.dev)
+                if number in self._live:  # it may be withdrawn
+                    self._decide(number, self._compare(number, self.dev))
 
     def race(self, challengers: Sequence[int]) -> Iterator[Heat]:
         """Challengers play the leader's episodes in step, until each has won, lost or stopped."""
@@ -189,6 +201,9 @@ class Racing:
         missing = [slot for slot in slots if slot not in self.results[number]]
         if missing and number not in self._withdrawn:
             yield number, missing
+
+    def _left(self, number: int) -> int:
+        return len(self._planned - self.results[number].keys())
 
     def _is_ahead(self, number: int, slots: Sequence[Slot]) -> bool:
         return (

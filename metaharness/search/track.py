@@ -65,7 +65,10 @@ class Track:
     async def finish(self) -> None:
         """The leader plays the rest of dev. So has any that an earlier verdict was on."""
         judged = [number for number, each in self._population.candidates.items() if each.test]
+        ended = set(self.racing.races)
         await self._heats(self.racing.finish(judged), retry=True)
+        for number in self.racing.races.keys() - ended:
+            self._population.update(number, race=self.racing.races[number])
 
     async def play(self, number: int, episodes: Sequence[Episode]) -> None:
         population, run = self._population, self._run

@@ -82,6 +82,21 @@ def test_a_lead_that_is_yet_to_be_measured_again_is_not_the_best():
     assert (len(field.racing.results[1]), field.racing.best) == (8, 0)
 
 
+@pytest.mark.parametrize(
+    ("challenger", "heats", "best", "played"),
+    [(always, 1, 0, 8), (never, 1, 0, 8), (always, 3, 1, 50)],
+)
+def test_what_was_kept_back_ends_a_race_that_was_cut(challenger, heats, best, played):
+    field = Field(even, tasks=50)
+    field.players.append((challenger, 100))
+    field.racing.enter(1, 0)
+    race = field.racing.race([1])
+    for _ in range(heats):
+        field.play([next(race)])
+    field.play(field.racing.finish())
+    assert (field.racing.best, len(field.racing.results[1])) == (best, played)
+
+
 def test_a_twin_of_a_leader_that_was_measured_again_only_ties():
     field = Field(lambda task, repeat: repeat == 0 and task < 4, tasks=8)
     field.race(lambda task, repeat: repeat == 0 and task < 5)  # wins: both fail the new seeds

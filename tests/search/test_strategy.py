@@ -79,6 +79,14 @@ def test_the_budget_keeps_the_rest_of_dev_for_a_leader_that_won_early(skills):
     assert result.gain is not None
 
 
+def test_a_challenger_that_is_ahead_when_the_budget_ends_is_finished_and_judged(search, provider):
+    provider.policy = by_skill
+    given = {"harness": knobs("skill40", "skill99"), "tasks": colours(dev=16, test=20)}
+    result = search(proposer="knobs", iterations=1, budget_calls=16 + 16 + 55, **given)
+    assert (result.stop_reason, result.best.number, result.verdict) == ("budget", 1, "improved")
+    assert [status for status, _, _ in records("s")] == ["ranked", "ranked"]
+
+
 def test_proposals_of_a_round_are_written_at_once_and_a_twin_is_turned_down(search):
     code = """
         import time
