@@ -221,6 +221,19 @@ class Played(Record, frozen=True):
     feedback: str = ""
     label: str | None = None
 
+    @property
+    def transcript(self) -> str:
+        """The task and its steps, for a prompt: the first 10 and the last 40. It has no score."""
+        goal, opening = self.brief.goal, self.brief.observation.text
+        lines = [
+            f"{turn}. {action.text[:600] or '(no action)'} -> {' '.join(result.split())[:600]}"
+            for turn, (action, result) in enumerate(self.steps, 1)
+        ]
+        if len(lines) > 50:
+            lines[10:-40] = ["(turns left out)"]
+        start = [opening] * bool(opening) + [f"Task: {goal}"] * (goal not in opening)
+        return "\n".join(start + lines)
+
 
 class Play(Record, frozen=True, tag="play"):
     harness: Files
@@ -238,6 +251,7 @@ class Learn(Record, frozen=True, tag="learn"):
     seed: int
     episodes: tuple[Played, ...]
     may_call: bool  # whether the user has agreed to pay for model calls
+    roles: tuple[str, ...] = ()  # those that have a model
 
 
 Job = Play | Learn

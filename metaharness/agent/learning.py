@@ -4,14 +4,16 @@ import msgspec
 from msgspec.structs import replace
 
 from metaharness.agent import meta
-from metaharness.agent.memory import BANK, EXAMPLES, Example, bank_in, examples_in
+from metaharness.agent.memory import EXAMPLES, Example, bank_in, examples_in
 from metaharness.agent.parsing import without_thoughts
 from metaharness.agent.state import Context
-from metaharness.bpe.consolidation import BadEdits, consolidate
+from metaharness.bpe import BpeError
+from metaharness.bpe.consolidation import ATTEMPTS, consolidate
+from metaharness.bpe.experience import FILE as BANK
 from metaharness.bpe.experience import Bank
 from metaharness.types import Files, Learn, Message, Played
 
-CONSOLIDATION_ATTEMPTS = 2
+REFUSED = "refused"  # the topic of a note that follows a reply which could not be used
 
 
 async def learn(context: Context, job: Learn) -> Files:
@@ -50,12 +52,12 @@ async def _consolidated(context: Context, episodes: list[Played]) -> Bank:
     )
     messages = [Message("user", prompt)]
     sources, capacity = [episode.task for episode in episodes], context.settings.bpe.capacity
-    for _ in range(CONSOLIDATION_ATTEMPTS):
+    for _ in range(ATTEMPTS):
         reply = await context.complete(messages, role="consolidator")
         try:
             return consolidate(bank, without_thoughts(reply.text), task_types, sources, capacity)
-        except BadEdits as error:
-            problem = str(error)
+        except BpeError as error:
+            context.note(REFUSED, problem := str(error))
             messages += [reply.message(), Message("user", f"{error} Send all the edits again.")]
     context.note("warning", f"The consolidator's edits were not applied. {problem}")
     insights = [text for episode in episodes for text in _notes(episode, meta.INSIGHT)]

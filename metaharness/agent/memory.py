@@ -6,13 +6,13 @@ from typing import Literal
 import msgspec
 
 from metaharness.agent.settings import Bpe
+from metaharness.bpe.experience import FILE as BANK
 from metaharness.bpe.experience import Bank, Lesson
 from metaharness.bpe.ranking import Index
 from metaharness.errors import BrokenHarness
 from metaharness.types import Files
 
 EXAMPLES = "examples.jsonl"
-BANK = "experience.json"
 
 
 class Example(msgspec.Struct, frozen=True):

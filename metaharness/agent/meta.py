@@ -3,23 +3,29 @@
 from collections.abc import Callable
 
 from metaharness.agent.state import State
-from metaharness.bpe import experience
-from metaharness.bpe.progress import PlanError
+from metaharness.bpe import BpeError, experience
 
 # Topics of the trace notes that `learn` reads.
 INSIGHT = "insight"
 RECALLED = "recalled"
 
 
-def track(state: State, query: str = "") -> str:
-    return state.belief.track(query or "world")
+def track(state: State, query: str = "", update: str = "") -> str:
+    if not update:
+        return state.belief.track(query or "world")
+    if not (write := getattr(state.belief, "write", None)):
+        return "Not kept. This Belief follows the observations, and takes no update."
+    try:
+        return "\n".join([write(update), *([state.belief.track(query)] if query else [])])
+    except BpeError as error:
+        return f"Not kept. {error}"
 
 
 def commit(state: State, subgoal: str = "", status: str = "", after: str = "") -> str:
     try:
         if subgoal or status or after:
             state.progress.commit(subgoal, status, after)
-    except PlanError as error:
+    except BpeError as error:
         return f"Not committed. {error}\n{state.progress.view()}".strip()
     return state.progress.view() or "The plan is empty."
 

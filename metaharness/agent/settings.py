@@ -43,6 +43,7 @@ class FirstLesson(Table, frozen=True):
 
 class Bpe(Table, frozen=True):
     mode: Literal["environment", "always", "on_request"] = "environment"
+    adapter: Literal["auto", "facts"] = "auto"
     belief: bool = True
     progress: bool = True
     experience: bool = True

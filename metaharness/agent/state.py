@@ -1,19 +1,35 @@
 """What the loop, the hooks and the checks know of a job, and their way through the two doors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
+from metaharness import storage
 from metaharness.agent.blueprint import Blueprint
 from metaharness.agent.hooks import Hooks
 from metaharness.agent.memory import bank_in, examples_in
+from metaharness.agent.parsing import without_thoughts
 from metaharness.bpe.alfworld import AlfworldBelief
 from metaharness.bpe.belief import Belief, Journal
+from metaharness.bpe.facts import Facts
 from metaharness.bpe.progress import Progress
-from metaharness.types import Action, Host, Job, Message, Play, Reply, Request, Sampling, Tool
+from metaharness.bpe.ranking import index_of
+from metaharness.errors import BrokenHarness, InputError
+from metaharness.types import (
+    Action,
+    Host,
+    Job,
+    Learn,
+    Message,
+    Play,
+    Reply,
+    Request,
+    Sampling,
+    Tool,
+)
 
 ADAPTERS: dict[str, type[Belief]] = {"alfworld": AlfworldBelief}
 
@@ -26,6 +42,10 @@ class Step:
     result: str
 
 
+class _Kept(msgspec.Struct, frozen=True):
+    data: Any
+
+
 class Context:
     """What every hook is given, `learn` included."""
 
@@ -34,12 +54,31 @@ class Context:
         self.settings = blueprint.settings
         self.files = blueprint.files
         self.seed = job.seed
+        self.roles = job.roles if isinstance(job, Learn) else ()
         self.examples = examples_in(job.memory)
         self.bank = bank_in(job.memory, self.settings.bpe)
 
     @cached_property
     def memory(self) -> dict[str, str]:
         return {name: data.decode() for name, data in self._job.memory.items()}
+
+    def load(self, name: str, default: Any) -> Any:
+        """What `save` left in the memory under that file name."""
+        if name not in self.memory:
+            return default
+        try:
+            return storage.loads(self.memory[name].encode(), _Kept, f"The memory's {name}").data
+        except InputError as error:
+            raise BrokenHarness(str(error)) from None
+
+    def save(self, name: str, value: Any) -> None:
+        """Keep plain JSON in the memory. It lasts only if `learn` does it."""
+        self.memory[name] = storage.dumps(_Kept(value)).decode()
+
+    async def consult(self, template: str, role: str = "consolidator", **variables: Any) -> str:
+        """A model's reply to a template, without its thoughts."""
+        reply = await self.complete(self.render(template, **variables), role=role)
+        return without_thoughts(reply.text)
 
     async def complete(
         self,
@@ -56,6 +95,10 @@ class Context:
         request = Request(tuple(messages), tuple(tools), Sampling(**own | sampling), role)  # type: ignore[arg-type]
         # Hooks may pass plain dictionaries, or anything else: the round trip checks the types.
         return await self._host.complete(msgspec.convert(msgspec.to_builtins(request), Request))
+
+    def rank(self, query: str, texts: Iterable[str]) -> list[tuple[int, float]]:
+        """Each text's position and BM25 score, nearest first."""
+        return index_of(tuple(texts)).rank(query)
 
     def note(self, topic: str, text: str) -> None:
         """Write to the trace. On `train`, `learn` is given these notes."""
@@ -80,7 +123,8 @@ class State(Context):
         self.latest: dict[str, Step] = {}  # the last "command", "commit" and "recall"
         self.turns_left = job.max_turns
         self.learning = job.learning
-        self.belief: Belief = ADAPTERS.get(job.brief.domain, Journal)()
+        own = self.settings.bpe.adapter == "auto"
+        self.belief: Belief = ADAPTERS.get(job.brief.domain, Journal)() if own else Facts()
         self.progress = Progress(self.settings.bpe.max_subgoals)
         self.scratch: dict[str, Any] = {}
         self._free_meta = job.free_meta

@@ -13,7 +13,7 @@ from metaharness.types import Tool
 
 # The BPE part behind each meta-action, and the parameters that it takes.
 META_ACTIONS = {
-    "track": ("belief", ("query",)),
+    "track": ("belief", ("query", "update")),
     "commit": ("progress", ("subgoal", "status", "after")),
     "recall": ("experience", ("query",)),
     "note": ("experience", ("insight",)),

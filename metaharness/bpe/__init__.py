@@ -1,4 +1,13 @@
 """Belief, Progress and Experience: state that an agent keeps outside its context.
 
-This package imports nothing from the rest of metaharness.
+These names are public. The package imports nothing from the rest of metaharness.
 """
+
+from metaharness.bpe.belief import Adapter
+from metaharness.bpe.errors import BpeError
+from metaharness.bpe.evidence import Evidence
+from metaharness.bpe.facts import Facts
+from metaharness.bpe.library import BPE
+from metaharness.bpe.repository import Repository
+
+__all__ = ["BPE", "Adapter", "BpeError", "Evidence", "Facts", "Repository"]

@@ -4,21 +4,17 @@ from collections.abc import Collection, Sequence
 from typing import Annotated
 
 import msgspec
-from msgspec.structs import replace
 
-from metaharness.bpe.experience import Bank, Category, Lesson
+from metaharness.bpe.draft import Draft
+from metaharness.bpe.errors import BpeError
+from metaharness.bpe.experience import Bank, Category, Lesson, Text
 
-PROTECTED_USES = 3  # a lesson recalled this often is not the consolidator's to delete
-MOST_SOURCES = 32  # or a long training run would list every task under every lesson
-Text = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=1000)]
-
-
-class BadEdits(ValueError):
-    """The consolidator's reply cannot be applied. The message is meant for the consolidator."""
+ATTEMPTS = 2  # at a reply that can be applied
+PROTECTED_USES = 3  # a lesson recalled this often is not the consolidator's to retire
 
 
-class Edit(msgspec.Struct, frozen=True, tag_field="op", tag=str.lower):
-    pass
+class Edit(msgspec.Struct, frozen=True, kw_only=True, tag_field="op", tag=str.lower):
+    sources: tuple[str, ...] = ()  # which of the batch's it rests on. By default, all
 
 
 class Add(Edit, frozen=True):
@@ -37,59 +33,57 @@ class Merge(Edit, frozen=True):
     text: Text
 
 
-class Delete(Edit, frozen=True):
+class Compress(Edit, frozen=True):
     id: int
+    text: Text
+
+
+class Retire(Edit, frozen=True):
+    id: int
+    reason: Annotated[str, msgspec.Meta(max_length=1000)] = ""
 
 
 class Edits(msgspec.Struct, frozen=True):
-    edits: list[Add | Update | Merge | Delete]
+    edits: list[Add | Update | Merge | Compress | Retire]
 
 
 def consolidate(
     bank: Bank, reply: str, task_types: Collection[str], sources: Sequence[str], capacity: int = 80
 ) -> Bank:
-    """`task_types` are those a new lesson may name, and `sources` the batch's tasks."""
+    """`task_types` are those a new lesson may name, and `sources` the batch's tasks or notes.
+
+    The message of a `BpeError` is meant for the consolidator.
+    """
     try:
         edits = msgspec.json.decode(reply[reply.find("{") : reply.rfind("}") + 1], type=Edits).edits
-    except msgspec.DecodeError as error:
-        raise BadEdits(f"The reply is not the JSON object that was asked for: {error}.") from None
-    lessons = {lesson.id: lesson for lesson in bank.lessons}
-    next_id, batch = bank.next_id, tuple(sources)[-MOST_SOURCES:]
-
-    def take(id: int) -> Lesson:
-        if id not in lessons:
-            raise BadEdits(f"There is no lesson {id}, or an earlier edit removed it.")
-        return lessons.pop(id)
-
-    def rewrite(ids: list[int], text: str) -> None:
-        parts = [take(id) for id in ids]
-        origin = dict.fromkeys([*(task for part in parts for task in part.sources), *sources])
-        lessons[ids[0]] = replace(
-            parts[0],
-            text=text,
-            task_type=parts[0].task_type if len({part.task_type for part in parts}) == 1 else "",
-            uses=sum(part.uses for part in parts),
-            sources=tuple(origin)[-MOST_SOURCES:],
-        )
-
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BpeError(f"The reply is not the JSON object that was asked for: {error}.") from None
+    draft = Draft(bank)
     for edit in edits:
+        own = tuple(source for source in sources if source in edit.sources) or tuple(sources)
         match edit:
             case Add(category, text, task_type):
                 if task_type and task_type not in task_types:
                     known = ", ".join(sorted(task_types)) or "none"
-                    raise BadEdits(f"Unknown task_type {task_type!r}. The known ones: {known}.")
-                peers = [lesson for lesson in lessons.values() if lesson.category == category]
-                if any((peer.text, peer.task_type) == (text, task_type or "") for peer in peers):
-                    continue
-                if len(peers) >= capacity:  # as in the paper; its code refuses the addition
-                    take(min(peers, key=lambda lesson: (lesson.uses, lesson.id)).id)
-                lessons[next_id] = Lesson(next_id, category, text, task_type or "", 0, batch)
-                next_id += 1
-            case Update(id, text):
-                rewrite([id], text)
-            case Merge(ids, text):
-                rewrite(ids, text)
-            case Delete(id):
-                if (lesson := take(id)).uses >= PROTECTED_USES:
-                    lessons[id] = lesson
-    return Bank(lessons=tuple(lessons[id] for id in sorted(lessons)), next_id=next_id)
+                    raise BpeError(f"Unknown task_type {task_type!r}. The known ones: {known}.")
+                added = draft.add(Lesson(0, category, text, task_type or "", 0, own))
+                _make_room(draft, added, capacity)
+            case Update(id, text) if not draft.find(id).pinned:
+                draft.rewrite([id], "updated", own, text=text)
+            case Merge(ids, text) if not any(draft.find(id).pinned for id in ids):
+                draft.rewrite(ids, f"merged into {ids[0]}", own, text=text)
+            case Compress(id, text) if not (old := draft.find(id)).pinned:
+                if len(text) < len(old.text):  # it learned nothing, so it has no new source
+                    draft.rewrite([id], "compressed", (), text=text)
+            case Retire(id, reason) if not (old := draft.find(id)).pinned:
+                if old.uses < PROTECTED_USES:
+                    draft.retire(id, f"retired: {reason}" if reason else "retired")
+    return draft.bank()
+
+
+def _make_room(draft: Draft, added: Lesson, capacity: int) -> None:
+    """The least used goes, as in the paper. Its code refuses the addition."""
+    peers = [each for each in draft.lessons.values() if each.category == added.category]
+    free = [each for each in peers if not each.pinned and each.id != added.id]
+    if len(peers) > capacity and free:
+        draft.retire(min(free, key=lambda each: (each.uses, each.id)).id, "evicted")

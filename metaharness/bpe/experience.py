@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from metaharness.bpe.ranking import Index
+from metaharness.bpe.ranking import Index, best, key_words
 
+FILE = "experience.json"
+LONGEST = 2000  # characters in a lesson or a note
+Text = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=LONGEST)]
 Category = Literal["general", "task", "mistake", "search"]
 TITLES: dict[Category, str] = {
     "general": "General skills",
@@ -18,9 +23,6 @@ TITLES: dict[Category, str] = {
     "search": "Where to look first",
 }
 
-# Sharing only such a word is no match.
-_FILLERS = {"a", "an", "and", "at", "in", "is", "it", "of", "on", "some", "the", "to", "with"}
-
 
 class Lesson(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     id: int
@@ -28,7 +30,16 @@ class Lesson(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     text: str
     task_type: str = ""  # if set, only tasks of this type recall it
     uses: int = 0
-    sources: tuple[str, ...] = ()  # the latest tasks of the batches that wrote it
+    sources: tuple[str, ...] = ()  # tasks, notes, imports and feedback
+    pinned: bool = False  # a person wrote it, so no consolidator may change it
+
+
+class Retired(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a lesson said before an edit."""
+
+    id: int
+    text: str
+    why: str
 
 
 class Bank(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
@@ -37,23 +48,38 @@ class Bank(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     format: Literal[1] = 1
     lessons: tuple[Lesson, ...] = ()
     next_id: int = 1
-    pending: tuple[str, ...] = ()  # notes that no consolidation has taken in yet
+    pending: tuple[str, ...] = ()  # episodes' notes that no consolidation has taken in yet
+    retired: tuple[Retired, ...] = ()
+    read_to: str = ""  # the last line of its folder's inbox that it has taken in
+
+    def __post_init__(self) -> None:
+        for id, count in Counter(lesson.id for lesson in self.lessons).most_common(1):
+            if count > 1:
+                raise ValueError(f"{count} lessons have the id {id}")
 
     @cached_property
-    def _index(self) -> Index:
-        return Index([lesson.text for lesson in self.lessons])
+    def index(self) -> Index:
+        return Index(lesson.text for lesson in self.lessons)
 
-    def recall(self, query: str, task_type: str = "", count: int = 3) -> list[Lesson]:
-        """The best matches of each category. General and task-type lessons need no shared word."""
-        found: dict[Category, list[Lesson]] = {category: [] for category in TITLES}
-        words = [word for word in query.split() if word.casefold() not in _FILLERS]
-        for position, score in self._index.rank(" ".join(words)):
-            lesson = self.lessons[position]
-            matches = score > 0 or lesson.category == "general"
-            fits = lesson.task_type == task_type if lesson.task_type else matches
-            if fits and len(found[lesson.category]) < count:
-                found[lesson.category].append(lesson)
-        return [lesson for lessons in found.values() for lesson in lessons]
+    @cached_property
+    def _columns(self) -> tuple[NDArray[np.str_], NDArray[np.str_]]:
+        categories = np.array([lesson.category for lesson in self.lessons], str)
+        return categories, np.array([lesson.task_type for lesson in self.lessons], str)
+
+    def recall(self, query: str, task_type: str | None = "", count: int = 3) -> list[Lesson]:
+        """The best matches of each category. General and task-type lessons need no shared word.
+
+        With `None` for a task type, the lessons' own types are ignored.
+        """
+        scores, (categories, types) = self.index.scores(key_words(query)), self._columns
+        fits = (scores > 0) | (categories == "general")
+        if task_type is not None:
+            fits = np.where(types == "", fits, types == task_type)
+        return [
+            self.lessons[position]
+            for category in TITLES
+            for position in best(scores, np.flatnonzero(fits & (categories == category)), count)
+        ]
 
     def used(self, ids: Iterable[int]) -> "Bank":
         uses = Counter(ids)

@@ -3,11 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 
+from metaharness.bpe.errors import BpeError
+
 STATUSES = ("todo", "doing", "done", "blocked", "dropped")
-
-
-class PlanError(ValueError):
-    """A commit was refused, and the plan is as it was. The message is meant for the agent."""
+LONGEST = 500  # characters in a subgoal
 
 
 @dataclass(frozen=True)
@@ -34,22 +33,26 @@ class Progress:
         """
         status = status.strip().casefold()
         if status and status not in STATUSES:
-            raise PlanError(f"The status must be one of {', '.join(STATUSES)}.")
+            raise BpeError(f"The status must be one of {', '.join(STATUSES)}.")
         names = [name.strip() for name in subgoal.split(";") if name.strip()]
         if not names:
-            raise PlanError("Name a subgoal.")
+            raise BpeError("Name a subgoal.")
+        if len(names) > 2 * self.capacity or max(map(len, names)) > LONGEST:
+            raise BpeError(
+                f"The plan holds {self.capacity} subgoals, of {LONGEST} characters each."
+            )
         before = dict(self.subgoals)
         try:
             waits = frozenset(self._numbered(n).number for n in re.findall(r"\d+", after))
             if after.strip() and not waits:
-                raise PlanError("Give the subgoals to wait for by number.")
+                raise BpeError("Give the subgoals to wait for by number.")
             chain: frozenset[int] = frozenset()
             for name in names:
                 old = self._find(name) or self._new(name, chain)
                 self._put(replace(old, status=status or old.status, after=old.after | waits))
                 chain = frozenset({old.number})
             self._make_room()
-        except PlanError:
+        except BpeError:
             self.subgoals = before
             raise
 
@@ -71,7 +74,7 @@ class Progress:
         for subgoal in self.subgoals.values():
             if str(subgoal.number) == number:
                 return subgoal
-        raise PlanError(f"There is no subgoal {number}.")
+        raise BpeError(f"There is no subgoal {number}.")
 
     def _find(self, name: str) -> Subgoal | None:
         if name.isdecimal():
@@ -84,22 +87,24 @@ class Progress:
 
     def _put(self, subgoal: Subgoal) -> None:
         if self._leads_to(subgoal.after, subgoal.number):
-            raise PlanError(f"Subgoal {subgoal.number} would wait for itself.")
+            raise BpeError(f"Subgoal {subgoal.number} would wait for itself.")
         if subgoal.status == "done" and (waits := self.waiting_for(subgoal)):
-            raise PlanError(
+            raise BpeError(
                 f"Subgoal {subgoal.number} waits for {waits[0]}: mark that done or dropped first."
             )
         self.subgoals[subgoal.number] = subgoal
 
     def _leads_to(self, numbers: frozenset[int], target: int) -> bool:
-        return target in numbers or any(
-            self._leads_to(self.subgoals[n].after, target) for n in numbers if n in self.subgoals
-        )
+        reached, left = set(), set(numbers)
+        while left:
+            reached.add(number := left.pop())
+            left |= self.subgoals[number].after - reached if number in self.subgoals else set()
+        return target in reached
 
     def _make_room(self) -> None:
         """Forget the oldest closed subgoals. The newest stays, so that no number is used twice."""
         closed = [n for n, subgoal in list(self.subgoals.items())[:-1] if not subgoal.open]
         while len(self.subgoals) > self.capacity:
             if not closed:
-                raise PlanError(f"The plan holds {self.capacity} subgoals: finish or drop one.")
+                raise BpeError(f"The plan holds {self.capacity} subgoals: finish or drop one.")
             del self.subgoals[closed.pop(0)]

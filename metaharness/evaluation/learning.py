@@ -111,7 +111,8 @@ class Learner:
         calls = bench.limits.calls_per_turn * len(episodes) if may_call else 0
         replies = self.run.folder / "replies" / f"learning.{self._steps}.jsonl"
         caller = Caller(self.run.gateway, bench.identities, replies, seed)
-        job = Learn(self.harness.files, self.memory.files, seed, tuple(episodes), may_call)
+        files, roles = (self.harness.files, self.memory.files), tuple(bench.identities)
+        job = Learn(*files, seed, tuple(episodes), may_call, roles)
 
         async def checked(job: Job, host: Host) -> Files | None:
             files = await bench.runner(self.harness)(job, host)
@@ -121,9 +122,9 @@ class Learner:
 
         trace.write(Start())
         doors = Doors(Limits(1, calls, bench.limits.seconds), caller, trace, None)
-        outcome, files = await doors.serve(checked, job)
-        if files is not None and outcome.stop == "finished":
-            outcome = replace(outcome, memory=keep_snapshot(self.run, Tree(files)).name)
+        outcome, learned = await doors.serve(checked, job)
+        if learned is not None and outcome.stop == "finished":
+            outcome = replace(outcome, memory=keep_snapshot(self.run, Tree(learned)).name)
         elif outcome.stop == "call_limit" and not may_call:
             outcome = replace(outcome, detail="`learn` called a model while may_call was false.")
         trace.write(End(outcome))

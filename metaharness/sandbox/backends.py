@@ -17,7 +17,7 @@ from metaharness.sandbox.link import Command
 PACKAGE = Path(__file__).resolve().parents[1]
 HIDDEN = "environments"  # its code could generate a game's hidden state again
 INSIDE = "/sandbox"  # the folder that holds the package there
-LIBRARIES = ("bm25s", "jinja2", "msgspec", "numpy")  # what the agent imports
+LIBRARIES = ("filelock", "jinja2", "msgspec", "numpy", "regex")  # what the agent imports
 NOBODY = "65534"
 
 ENVIRONMENT = {

@@ -6,7 +6,6 @@ heap: they pass through mappings of their own, which go back to the kernel.
 
 import asyncio
 import gc
-import importlib
 import mmap
 import os
 import platform
@@ -30,7 +29,6 @@ TICK = 0.05  # seconds between looks at a silent child
 
 def main(backend: str) -> NoReturn:
     cell = _cell(backend)
-    importlib.import_module("bm25s")  # the agent's one slow import: pay once, not once a job
     gc.freeze()
     with suppress(EOFError, BrokenPipeError):  # the host has closed the worker, or has died
         while True:

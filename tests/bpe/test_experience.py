@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from metaharness.bpe.consolidation import BadEdits, consolidate
+from metaharness.bpe import BpeError
+from metaharness.bpe.consolidation import consolidate
 from metaharness.bpe.experience import Bank
 from metaharness.environments import load_tasks
 
@@ -48,14 +49,14 @@ def test_recall_reads_chinese():
     assert texts(bank.recall("他盗窃了")) == ["盗窃罪要看金额"]
 
 
-def test_update_merge_and_delete_spare_what_is_in_use():
+def test_update_merge_and_retire_spare_what_is_in_use():
     bank = edited(Bank(), *map(add, "abcde")).used([1, 2, 2, 4, 4, 4])
     bank = edited(
         bank,
         {"op": "merge", "ids": [1, 2], "text": "ab"},
         {"op": "update", "id": 3, "text": "C"},
-        {"op": "delete", "id": 4},
-        {"op": "delete", "id": 5},
+        {"op": "retire", "id": 4},
+        {"op": "retire", "id": 5},
     )
     assert [(each.text, each.uses) for each in bank.lessons] == [("ab", 3), ("C", 0), ("d", 3)]
 
@@ -71,12 +72,12 @@ def test_a_full_category_evicts_its_least_used():
         add("x", "tips"),
         add("x", task_type="juggling"),
         add(" "),
-        {"op": "delete", "id": 7},
+        {"op": "retire", "id": 7},
         {"op": "?"},
     ],
 )
 def test_one_bad_edit_refuses_them_all(edit):
-    with pytest.raises(BadEdits):
+    with pytest.raises(BpeError):
         edited(Bank(), add("fine"), edit)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from metaharness.bpe.progress import PlanError, Progress
+from metaharness.bpe import BpeError
+from metaharness.bpe.progress import Progress
 
 
 def test_subgoals_of_one_commit_wait_for_each_other():
@@ -26,7 +27,7 @@ def test_a_refused_commit_changes_nothing(arguments, cause):
     plan = Progress(capacity=3)
     plan.commit("a; b")
     before = plan.view()
-    with pytest.raises(PlanError, match=cause):
+    with pytest.raises(BpeError, match=cause):
         plan.commit(*arguments)
     assert plan.view() == before
 

@@ -1,0 +1,5 @@
+"""The package's one public error."""
+
+
+class BpeError(ValueError):
+    """Something was refused, and all is as it was. The message tells an agent or a person why."""

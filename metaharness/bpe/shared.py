@@ -1,0 +1,160 @@
+"""A bank in a folder, which any number of agents read and write at once.
+
+An agent only ever appends to the inbox, so it waits for no model and can undo no one's work.
+Consolidation reads the inbox and replaces the bank, and the bank says how far it has read.
+"""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from metaharness.bpe import consolidation
+from metaharness.bpe.draft import Draft, checked
+from metaharness.bpe.errors import BpeError
+from metaharness.bpe.experience import FILE, Bank, Lesson
+from metaharness.bpe.files import Document, Lines, locked
+from metaharness.bpe.prompts import render
+from metaharness.bpe.ranking import Index
+
+INBOX = "inbox.jsonl"
+VERSIONS = 10
+CAPACITY = 5000  # lessons a category
+RECALLED_NOTES = 5
+BATCH = 20  # notes in one consolidation
+SHOWN, RELATED = 100, 5  # of a larger bank, the consolidator sees only so many for each note
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A note, or a record of the lessons that were recalled."""
+
+    format: Literal[1]
+    id: str
+    text: str = ""
+    by: str = ""
+    time: str = ""
+    recalled: tuple[int, ...] = ()
+
+
+class SharedBank:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.document = Document(folder / FILE, Bank, VERSIONS)
+        self._inbox = Lines(folder / INBOX, Entry)
+        self._bank, self._entries = Bank(), list[Entry]()
+        self._start = self._seen = 0  # among the entries: the first unread, and the first unindexed
+        self._notes, self._index = list[Entry](), Index()
+
+    def note(self, text: str, by: str) -> None:
+        """It is on disk when this returns."""
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        entry = Entry(1, f"note-{secrets.token_hex(6)}", checked(text), by, now)
+        with self._lock():
+            self._inbox.append(entry)
+
+    def recall(self, query: str) -> tuple[list[Lesson], list[Entry]]:
+        """Notes count from the moment that they are written. With no query, the latest."""
+        with self._current():
+            lessons = self._bank.recall(query, None)
+            if ids := tuple(lesson.id for lesson in lessons):
+                self._inbox.append(Entry(1, secrets.token_hex(6), recalled=ids), durable=False)
+            if not query.strip():
+                return lessons, self._notes[-RECALLED_NOTES:]
+            return lessons, [self._notes[n] for n in self._index.matches(query, RECALLED_NOTES)]
+
+    def read(self) -> tuple[Bank, list[Entry]]:
+        """The bank with every use counted, and the notes that wait."""
+        with self._current():
+            return self._counted(self._entries[self._start :]), self._notes.copy()
+
+    def all_notes(self) -> list[Entry]:
+        with self._current():
+            return [entry for entry in self._entries if entry.text]
+
+    @contextmanager
+    def edit(self) -> Iterator[Draft]:
+        with self._current():
+            yield (draft := Draft(self._bank))
+            if draft.bank() != self._bank:
+                self.document.write(draft.bank())
+
+    def consolidate(self, ask: Callable[[str], str]) -> int:
+        """Take in the notes that wait now, and give their number. Agents go on meanwhile."""
+        with locked(self.folder / ".consolidating"):
+            _, notes = self.read()
+            for start in range(0, len(notes), BATCH):
+                self._take_in(notes[start : start + BATCH], ask)
+            return len(notes)
+
+    def _take_in(self, notes: list[Entry], ask: Callable[[str], str]) -> None:
+        problem = reply = ""
+        for _ in range(consolidation.ATTEMPTS):
+            with self._current():
+                self.document.check()
+                lessons = _related(self._bank, notes)
+            reply = ask(render("consolidate", lessons=lessons, notes=notes, problem=problem))
+            with self._current():
+                try:
+                    edited = consolidation.consolidate(
+                        self._having_read(notes),
+                        reply.rpartition("</think>")[2],
+                        (),
+                        [note.id for note in notes],
+                        CAPACITY,
+                    )
+                except BpeError as error:
+                    problem = str(error)
+                else:
+                    return self.document.write(edited)
+        raise BpeError(
+            f"The consolidator's edits were not applied, and the notes still wait. {problem}"
+        )
+
+    def _having_read(self, notes: list[Entry]) -> Bank:
+        ids, unread = {note.id for note in notes}, self._entries[self._start :]
+        read = unread[: max((n + 1 for n, each in enumerate(unread) if each.id in ids), default=0)]
+        pending = self._bank.pending[sum(note.by == "an episode" for note in notes) :]
+        read_to = read[-1].id if read else self._bank.read_to
+        return replace(self._counted(read), pending=pending, read_to=read_to)
+
+    def _counted(self, entries: list[Entry]) -> Bank:
+        return self._bank.used(id for entry in entries for id in entry.recalled)
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        with locked(self.folder / ".lock"):
+            yield
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        with self._lock():
+            bank, entries = self.document.read(), self._inbox.read()
+            if bank is not self._bank or entries is not self._entries:
+                self._bank, self._entries = bank, entries
+                marks = (n + 1 for n, entry in enumerate(entries) if entry.id == bank.read_to)
+                self._start = self._seen = next(marks, 0)
+                self._notes = pending_notes(bank)
+                self._index = Index(bank.pending)
+            for entry in entries[self._seen :]:
+                if entry.text:
+                    self._notes.append(entry)
+                    self._index.add(entry.text)
+            self._seen = len(entries)
+            yield
+
+
+def pending_notes(bank: Bank) -> list[Entry]:
+    """Those of a snapshot, whose own consolidator failed."""
+    return [Entry(1, f"pending-{n}", text, "an episode") for n, text in enumerate(bank.pending, 1)]
+
+
+def _related(bank: Bank, notes: list[Entry]) -> list[Lesson]:
+    if len(bank.lessons) <= SHOWN:
+        return list(bank.lessons)
+    positions = {n for note in notes for n in bank.index.matches(note.text, RELATED)}
+    return [bank.lessons[position] for position in sorted(positions)]
