@@ -62,23 +62,25 @@ class Bank(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         return Index(lesson.text for lesson in self.lessons)
 
     @cached_property
-    def _columns(self) -> tuple[NDArray[np.str_], NDArray[np.str_]]:
+    def _columns(self) -> tuple[dict[Category, NDArray[np.bool_]], NDArray[np.str_]]:
+        """Which lessons each category has, and the lessons' task types."""
         categories = np.array([lesson.category for lesson in self.lessons], str)
-        return categories, np.array([lesson.task_type for lesson in self.lessons], str)
+        members = {category: categories == category for category in TITLES}
+        return members, np.array([lesson.task_type for lesson in self.lessons], str)
 
     def recall(self, query: str, task_type: str | None = "", count: int = 3) -> list[Lesson]:
         """The best matches of each category. General and task-type lessons need no shared word.
 
         With `None` for a task type, the lessons' own types are ignored.
         """
-        scores, (categories, types) = self.index.scores(key_words(query)), self._columns
-        fits = (scores > 0) | (categories == "general")
+        scores, (members, types) = self.index.scores(key_words(query)), self._columns
+        fits = (scores > 0) | members["general"]
         if task_type is not None:
             fits = np.where(types == "", fits, types == task_type)
         return [
             self.lessons[position]
             for category in TITLES
-            for position in best(scores, np.flatnonzero(fits & (categories == category)), count)
+            for position in best(scores, np.flatnonzero(fits & members[category]), count)
         ]
 
     def used(self, ids: Iterable[int]) -> "Bank":

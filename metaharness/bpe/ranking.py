@@ -52,12 +52,12 @@ class Index:
     def scores(self, query: str) -> NDArray[np.float64]:
         lengths = np.array(self._lengths)
         scores = np.zeros(len(lengths))
+        damping = K1 * (1 - B + B * lengths * (len(lengths) / max(lengths.sum(), 1)))
         for term, times in Counter(terms(query, query=True)).items():
             if term in self._postings:
                 where, counts = np.array(self._postings[term]).reshape(-1, 2).T
                 rarity = math.log(1 + (len(lengths) - len(where) + 0.5) / (len(where) + 0.5))
-                damping = K1 * (1 - B + B * lengths[where] / lengths.mean())
-                scores[where] += times * rarity * counts / (counts + damping)
+                scores[where] += times * rarity * counts / (counts + damping[where])
         return scores
 
     def rank(self, query: str) -> list[tuple[int, float]]:
@@ -72,6 +72,8 @@ class Index:
 
 def best(scores: NDArray[np.float64], among: NDArray[np.intp], count: int) -> list[int]:
     """Equal scores keep the order of `among`."""
+    if len(among) > count > 0:  # so that only those in the running are sorted
+        among = among[scores[among] >= np.partition(scores[among], -count)[-count]]
     return among[np.argsort(-scores[among], kind="stable")[:count]].tolist()  # type: ignore[no-any-return]
 
 

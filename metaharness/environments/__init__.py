@@ -5,7 +5,7 @@ from pathlib import Path
 from metaharness.errors import InputError, nearest
 from metaharness.types import TaskSet
 
-KINDS = ("alfworld", "household", "classify", "python")
+KINDS = ("alfworld", "household", "classify", "migration", "python")
 
 
 def load_tasks(name: str, engine: str = "direct") -> TaskSet:
@@ -26,6 +26,10 @@ def load_tasks(name: str, engine: str = "direct") -> TaskSet:
         if argument:
             raise InputError("household games are generated, and take no path.")
         return household.load(engine)
+    if kind == "migration":
+        from metaharness.environments import migration
+
+        return migration.load(argument)
     if kind == "python":
         from metaharness.environments import python
 
