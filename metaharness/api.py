@@ -1,5 +1,6 @@
 """The commands as typed functions."""
 
+from metaharness import experience
 from metaharness.environments.alfworld.fetch import fetch
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import EvalResult, estimate_eval, evaluate
@@ -35,6 +36,7 @@ __all__ = [
     "estimate_search",
     "estimate_transfer",
     "evaluate",
+    "experience",
     "fetch",
     "fork",
     "gate",

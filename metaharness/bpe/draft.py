@@ -14,6 +14,7 @@ MOST_RETIRED = 500
 class Draft:
     def __init__(self, bank: Bank) -> None:
         self.lessons = {lesson.id: lesson for lesson in bank.lessons}
+        self.pending = list(bank.pending)
         self._bank, self._retired = bank, list(bank.retired)
         self._next_id = max([bank.next_id, *(id + 1 for id in self.lessons)])
         self._said = {_content(lesson): lesson.id for lesson in bank.lessons}
@@ -56,7 +57,8 @@ class Draft:
     def bank(self) -> Bank:
         lessons = tuple(self.lessons[id] for id in sorted(self.lessons))
         retired = tuple(self._retired[-MOST_RETIRED:])
-        return replace(self._bank, lessons=lessons, next_id=self._next_id, retired=retired)
+        parts = {"lessons": lessons, "retired": retired, "pending": tuple(self.pending)}
+        return replace(self._bank, next_id=self._next_id, **parts)
 
     def _put(self, lesson: Lesson) -> Lesson:
         self.lessons[lesson.id] = replace(lesson, text=checked(lesson.text))

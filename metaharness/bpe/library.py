@@ -18,7 +18,7 @@ from metaharness.bpe.prompts import render
 from metaharness.bpe.shared import SharedBank
 
 FOLDER = Path(".bpe")
-BANK = "bank"
+BANK, STATE = "bank", "state.json"
 MOST_SUBGOALS = 32
 
 
@@ -46,7 +46,7 @@ class BPE:
             if path.is_file():
                 raise BpeError(f"{path} is a file. Name a folder.")
         self._belief = Facts() if belief is None else belief
-        self._saved = Document(self._folder / "state.json", _Saved, versions=2)
+        self._saved = Document(self._folder / STATE, _Saved, versions=2)
 
     @property
     def instructions(self) -> str:

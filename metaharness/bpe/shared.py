@@ -23,6 +23,7 @@ from metaharness.bpe.prompts import render
 from metaharness.bpe.ranking import Index
 
 INBOX = "inbox.jsonl"
+PENDING = "pending-"
 VERSIONS = 10
 CAPACITY = 5000  # lessons a category
 RECALLED_NOTES = 5
@@ -83,15 +84,19 @@ class SharedBank:
             if draft.bank() != self._bank:
                 self.document.write(draft.bank())
 
-    def consolidate(self, ask: Callable[[str], str]) -> int:
+    def consolidate(
+        self, ask: Callable[[str], str], refused: Callable[[str], None] = lambda problem: None
+    ) -> int:
         """Take in the notes that wait now, and give their number. Agents go on meanwhile."""
         with locked(self.folder / ".consolidating"):
             _, notes = self.read()
             for start in range(0, len(notes), BATCH):
-                self._take_in(notes[start : start + BATCH], ask)
+                self._take_in(notes[start : start + BATCH], ask, refused)
             return len(notes)
 
-    def _take_in(self, notes: list[Entry], ask: Callable[[str], str]) -> None:
+    def _take_in(
+        self, notes: list[Entry], ask: Callable[[str], str], refused: Callable[[str], None]
+    ) -> None:
         problem = reply = ""
         for _ in range(consolidation.ATTEMPTS):
             with self._current():
@@ -108,7 +113,7 @@ class SharedBank:
                         CAPACITY,
                     )
                 except BpeError as error:
-                    problem = str(error)
+                    refused(problem := str(error))
                 else:
                     return self.document.write(edited)
         raise BpeError(
@@ -118,7 +123,7 @@ class SharedBank:
     def _having_read(self, notes: list[Entry]) -> Bank:
         ids, unread = {note.id for note in notes}, self._entries[self._start :]
         read = unread[: max((n + 1 for n, each in enumerate(unread) if each.id in ids), default=0)]
-        pending = self._bank.pending[sum(note.by == "an episode" for note in notes) :]
+        pending = self._bank.pending[sum(id.startswith(PENDING) for id in ids) :]
         read_to = read[-1].id if read else self._bank.read_to
         return replace(self._counted(read), pending=pending, read_to=read_to)
 
@@ -149,8 +154,8 @@ class SharedBank:
 
 
 def pending_notes(bank: Bank) -> list[Entry]:
-    """Those of a snapshot, whose own consolidator failed."""
-    return [Entry(1, f"pending-{n}", text, "an episode") for n, text in enumerate(bank.pending, 1)]
+    """Those that were imported, or that a snapshot's own consolidator failed on."""
+    return [Entry(1, f"{PENDING}{n}", text) for n, text in enumerate(bank.pending, 1)]
 
 
 def _related(bank: Bank, notes: list[Entry]) -> list[Lesson]:

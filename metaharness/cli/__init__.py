@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from metaharness.cli import read, run, start, trials
+from metaharness.cli import experience, read, run, serve, start, trials
 from metaharness.errors import InputError, MachineError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app = typer.Typer(
 )
 for commands in (start.app, run.app, read.app, trials.app):
     app.add_typer(commands)
+app.add_typer(experience.app, name="experience")
+app.add_typer(serve.app, name="serve")
 
 
 def _print_version(wanted: bool) -> None:

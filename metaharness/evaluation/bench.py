@@ -23,6 +23,8 @@ log = logging.getLogger("metaharness")
 
 PROPOSER = "proposer"  # the one role that no harness may call
 
+Players = str | ModelTable | Mapping[str, str | ModelTable]  # the policy, or models by role
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -85,7 +87,7 @@ class Bench:
 @asynccontextmanager
 async def open_bench(
     tasks: str,
-    model: str | ModelTable,
+    model: Players,
     options: Options,
     *,
     proposer: str | None = None,
@@ -93,8 +95,11 @@ async def open_bench(
     also: Sequence[str] = (),
 ) -> AsyncIterator[Bench]:
     sandbox = Sandbox(options.sandbox)
-    models = _bind_roles(model, proposer, options)
+    given = model if isinstance(model, Mapping) else {"policy": model}
     tables = config.model_tables()
+    tables |= {each.model: each for each in given.values() if isinstance(each, ModelTable)}
+    bound = {role: m.model if isinstance(m, ModelTable) else m for role, m in given.items()}
+    models = _bind_roles(bound, proposer, tables, options)
     others = [_policy(name, tables, options) for name in also]
     identities = [digest(dict(each.identity)) for each in (models["policy"], *others)]
     if len(set(identities)) < len(identities):
@@ -103,20 +108,19 @@ async def open_bench(
     for note in task_set.notes:
         log.info(note)
     try:
-        names = model.model if isinstance(model, ModelTable) else model, *also
+        names = bound["policy"], *also
         yield Bench(tasks, task_set, models, options, sandbox, trusted, names, others)
     finally:
         await sandbox.close()
-        for bound in {id(bound): bound for bound in (*models.values(), *others)}.values():
-            await bound.close()
+        for each in {id(each): each for each in (*models.values(), *others)}.values():
+            await each.close()
 
 
 def _bind_roles(
-    policy: str | ModelTable, proposer: str | None, options: Options
+    given: dict[str, str], proposer: str | None, tables: Mapping[str, ModelTable], options: Options
 ) -> dict[str, Model]:
-    tables = config.model_tables()
-    if isinstance(policy, ModelTable):
-        tables, policy = tables | {policy.model: policy}, policy.model
+    if not (policy := given.get("policy")):
+        raise InputError("Among the models by role, one must be the 'policy'.")
     names = {"policy": policy, "consolidator": policy} | ({PROPOSER: proposer} if proposer else {})
     for binding in options.role:
         role, _, name = (part.strip() for part in binding.partition("="))
@@ -126,7 +130,8 @@ def _bind_roles(
                 "The policy and the proposer have options of their own."
             )
         names[role] = name
-    loaded = {name: _load(name, tables, options) for name in dict.fromkeys(names.values())}
+    names |= given
+    loaded = {name: load_for(name, tables, options) for name in dict.fromkeys(names.values())}
     models = {role: loaded[name] for role, name in names.items()}
     if options.max_reply_tokens:
         models["policy"] = _policy(policy, tables, options)
@@ -137,10 +142,10 @@ def _policy(name: str, tables: Mapping[str, ModelTable], options: Options) -> Mo
     if options.max_reply_tokens:
         table = replace(tables.get(name, ModelTable(name)), max_tokens=options.max_reply_tokens)
         tables = {name: table}
-    return _load(name, tables, options)
+    return load_for(name, tables, options)
 
 
-def _load(name: str, tables: Mapping[str, ModelTable], options: Options) -> Model:
+def load_for(name: str, tables: Mapping[str, ModelTable], options: Options) -> Model:
     model = load_model(name, tables)
     if model.price is None and (options.budget_usd is not None or options.max_episode_usd):
         raise InputError(

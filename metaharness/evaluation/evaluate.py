@@ -8,7 +8,7 @@ from pathlib import Path
 
 from metaharness import storage
 from metaharness.errors import InputError
-from metaharness.evaluation.bench import Bench, open_bench
+from metaharness.evaluation.bench import Bench, Players, open_bench
 from metaharness.evaluation.folder import Run, fixed_settings, open_run
 from metaharness.evaluation.learning import Learner, keep_snapshot
 from metaharness.evaluation.looks import count_looks, log_look
@@ -21,7 +21,6 @@ from metaharness.evaluation.splits import choose_split, in_split, sample, split_
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.harness.trees import write_folder
-from metaharness.models import ModelTable
 from metaharness.options import Options
 from metaharness.types import Task
 
@@ -66,7 +65,7 @@ class Plan:
 def evaluate(
     harness: str,
     tasks: str,
-    model: str | ModelTable,
+    model: Players,
     options: Options = Options(),
     *,
     split: str | None = None,
@@ -95,7 +94,7 @@ def evaluate(
 def estimate_eval(
     harness: str,
     tasks: str,
-    model: str | ModelTable,
+    model: Players,
     options: Options = Options(),
     *,
     split: str | None = None,

@@ -112,10 +112,15 @@ def cap_of(options: Options) -> Amount:
     return Amount(*(math.inf if cap is None else cap for cap in caps))
 
 
-def open_ledger(folder: Path, options: Options) -> Ledger:
+def capped_ledger(folder: Path, options: Options) -> Ledger:
     ledger = Ledger(folder / SPEND, cap_of(options))
     if options.budget_usd is not None and not ledger.priced:
         raise InputError(f"{folder} has made calls of no known price. Cap --budget-tokens instead.")
+    return ledger
+
+
+def open_ledger(folder: Path, options: Options) -> Ledger:
+    ledger = capped_ledger(folder, options)
     if calls := round(ledger.confirmed.calls):
         log.info(
             f"Resuming {folder}: its {calls:,} recorded replies are used again. "

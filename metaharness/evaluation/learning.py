@@ -76,7 +76,7 @@ class Learner:
     def _played(self, tasks: Sequence[Task], repeats: int) -> list[Played]:
         traces = [read_trace(trace_path(self.folder, t, n)) for t in tasks for n in range(repeats)]
         for trace in traces:
-            _require_success(trace.outcome)
+            require_success(trace.outcome)
         return list(map(as_played, traces))
 
     def warn(self) -> None:
@@ -94,7 +94,7 @@ class Learner:
         outcome = read_outcome(path)
         if not outcome or outcome.stop == "errored":
             outcome = await self._run_step(path, episodes, may_call)
-        _require_success(outcome)
+        require_success(outcome)
         trace = read_trace(path)
         for event in trace.events:
             if isinstance(event, Noted) and event.topic == "warning":
@@ -151,7 +151,7 @@ def keep_snapshot(run: Run, memory: Tree) -> Path:
     return folder
 
 
-def _require_success(outcome: Outcome | None) -> None:
+def require_success(outcome: Outcome | None) -> None:
     """Every later snapshot depends on this step, so the run cannot go on without it."""
     if outcome and outcome.stop == "errored":
         error = Unavailable if outcome.owner == "provider" else MachineError

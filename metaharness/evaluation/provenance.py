@@ -23,9 +23,15 @@ def stamped(old: Files, new: Files, task_set: TaskSet, ids: Iterable[str]) -> Fi
     """`new`, with the host's own record of where it came from, whatever a hook wrote there."""
     if new == old:
         return old
-    tasks = _read(old)
-    tasks[task_set.name] = sorted({*tasks.get(task_set.name, ()), *ids})
-    return new | {FILE: storage.dumps(LearnedFrom(tasks))}
+    return new | {FILE: storage.dumps(_joined(_read(old), {task_set.name: list(ids)}))}
+
+
+def of_both(one: Files, other: Files) -> LearnedFrom:
+    return _joined(_read(one), _read(other))
+
+
+def _joined(one: dict[str, list[str]], other: dict[str, list[str]]) -> LearnedFrom:
+    return LearnedFrom({n: sorted({*one.get(n, ()), *other.get(n, ())}) for n in one | other})
 
 
 def count_seen(memory: Files, task_set: TaskSet, tasks: Sequence[Task]) -> int:

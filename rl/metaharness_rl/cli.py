@@ -1,9 +1,10 @@
 """`metaharness train`. Each command imports what it needs when it runs."""
 
+import dataclasses
 import json as json_text
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,7 +16,7 @@ from metaharness_rl import DEFAULT_RECIPE
 
 app = typer.Typer(help="Turn a harness's wins into a trained model.", no_args_is_help=True)
 
-RECIPE = "qwen3-8b, qwen3-8b-lora, cpu, or a TOML file."
+RECIPE = "qwen3-8b, qwen3-8b-lora, cpu, baselines, consolidator, or a TOML file."
 Recipe = Annotated[str, typer.Option(help=RECIPE)]
 Changes = Annotated[
     list[str] | None, typer.Option("--set", help="KEY=VALUE changes the recipe: grpo.updates=20.")
@@ -51,21 +52,30 @@ def collect(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Write a teacher's winning train episodes as SFT data."""
+    """Write a teacher's winning train episodes as SFT data.
+
+    `--role consolidator`, with no model after it, writes its consolidations instead.
+    """
     from metaharness.api import estimate_eval
     from metaharness_rl import api, views
+    from metaharness_rl.collect import check_role
 
-    kept = {"min_score": min_score, "validation": validation}
+    role, *more = [each.strip() for each in options.role if "=" not in each] or ["policy"]
+    if more:
+        raise InputError("Collect one role at a time. To bind one, write --role NAME=MODEL.")
+    options = dataclasses.replace(options, role=[each for each in options.role if "=" in each])
+    kept: dict[str, Any] = {"role": role, "min_score": min_score, "validation": validation}
     if from_run:
         if harness or tasks or model or online or dry_run or options != Options(out=options.out):
             raise InputError(
-                "--from-run plays nothing: it takes --min-score, --validation and --out."
+                "--from-run plays nothing: it takes --role NAME, --min-score, --validation, --out."
             )
         result = api.collect_runs(from_run, options.out, **kept)
     elif not (harness and tasks and model):
         raise InputError("Give HARNESS, --tasks and --model for a teacher to play, or --from-run.")
     elif dry_run:
         with running():
+            check_role(role, harness, options)
             guess = estimate_eval(harness, tasks, model, options, split="train", trust=trust)
         return views.show(guess, json)
     else:

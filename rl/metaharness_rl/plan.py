@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec.structs import replace
 
 from metaharness.errors import InputError, Refused, nearest
+from metaharness.evaluation.bench import Players
 from metaharness.evaluation.evaluate import estimate_eval
 from metaharness.evaluation.rehearsal import ASSUMPTIONS, Estimate, total
 from metaharness.harness.sources import load_harness
@@ -15,6 +16,7 @@ from metaharness.models.local.model import TEMPLATE_OPTIONS
 from metaharness.options import Options
 from metaharness.storage import digest
 from metaharness_rl import preflight, stages
+from metaharness_rl.examples import CONSOLIDATOR, POLICY
 from metaharness_rl.recipe import SCRATCH, Row
 
 
@@ -48,22 +50,24 @@ def teacher_options(row: Row) -> Options:
 
 def evaluation_options(row: Row) -> Options:
     wanted = row.evaluation
+    own = {name: getattr(wanted, name) for name in ("limit", "repeats", "learn", "learn_batch")}
     concurrency = row.teacher.concurrency if row.frozen else row.machine.concurrency
-    return row.options(limit=wanted.limit, repeats=wanted.repeats, concurrency=concurrency)
+    return row.options(concurrency=concurrency, **own)
 
 
-def evaluated_model(row: Row) -> str | ModelTable:
+def evaluated_model(row: Row) -> Players:
     """A frozen model keeps its own settings: many hosted ones refuse a temperature."""
     if row.frozen:
         return row.frozen
     prefix = "local" if preflight.with_sampler(row).machine.sampler == "transformers" else "vllm"
-    return ModelTable(
+    own = ModelTable(
         f"{prefix}/{stages.located(row).model}",
         max_tokens=row.max_reply_tokens,
         temperature=row.evaluation.temperature,
         top_p=row.evaluation.top_p,
         extra={TEMPLATE_OPTIONS: row.template} if row.template else {},
     )
+    return {POLICY: row.executor, CONSOLIDATOR: own} if row.executor else own
 
 
 def check(rows: dict[str, Row], split: str) -> Estimate:
@@ -86,6 +90,10 @@ def _check_row(key: str, row: Row, split: str) -> dict[str, Estimate]:
         raise InputError("Name a row in lower-case letters, digits and hyphens.")
     if row.frozen and (row.train or row.start):
         raise InputError("A frozen model is not trained. Remove `frozen`, or `train` and `start`.")
+    if row.executor and (row.frozen or not row.evaluation.learn):
+        raise InputError("With an executor, set evaluation.learn, and remove any `frozen`.")
+    if row.executor and row.train == "sft" and not row.teacher.learn:
+        raise InputError("With an executor, SFT learns the teacher's edits. Set teacher.learn.")
     if row.train == "sft" and row.memory_of:
         raise InputError("An SFT row has its teacher's bank. Remove `memory_of`.")
     if row.model == SCRATCH and not (row.train == "sft" or row.start or row.frozen):
@@ -96,7 +104,7 @@ def _check_row(key: str, row: Row, split: str) -> dict[str, Estimate]:
         harness, memory = load_harness(row.harness)
         asyncio.run(stages.check_episodes(stages.with_consolidator(row, harness), harness, memory))
     if row.train != "sft":
-        return {key: guess} if row.frozen else {}
+        return {key: guess} if row.frozen or row.executor else {}
     if not row.teacher.model:
         raise InputError("SFT needs a teacher. Give --teacher MODEL, or set teacher.model.")
     arguments = row.harness, row.tasks, row.teacher.model, teacher_options(row)

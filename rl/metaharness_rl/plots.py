@@ -22,11 +22,15 @@ def draw_plots(rows: Sequence[StudyRow], folder: Path) -> list[Path]:
     runs = [(row.title, read_metrics(Path(row.training))) for row in rows if row.training]
     runs = [(title, metrics) for title, metrics in runs if any("success" in m for m in metrics)]
     paths = []
-    for name, (metric, heading, unit) in PLOTS.items() if runs else ():
+    for name, (metric, heading, unit) in PLOTS.items():
+        if not any(metric in entry for _, metrics in runs for entry in metrics):
+            continue
         figure = Figure(figsize=(6.4, 3.6), layout="constrained")
         axes = figure.subplots()
         for number, (title, metrics) in enumerate(runs):
             steps = [entry["step"] or 0 for entry in metrics if metric in entry]
+            if not steps:  # a consolidator's training has only success
+                continue
             values = [entry[metric] or 0 for entry in metrics if metric in entry]
             reach = 0 if metric == "lessons" else len(values) // 20
             means = [fmean(values[max(n - reach, 0) : n + reach + 1]) for n in range(len(values))]

@@ -84,6 +84,7 @@ class Grpo(Fitting, frozen=True):
     max_prompt_tokens: Positive = 12288
     learn: bool = True  # consolidate the bank between updates
     consolidator: str = ""  # by default, the teacher
+    chain: Annotated[int, Meta(ge=2)] = 10  # with an executor: related tasks in a rollout
 
 
 class Reward(Table, frozen=True):
@@ -99,6 +100,7 @@ class Reward(Table, frozen=True):
     invalid: Weight = 0.1
     meta_action: Weight = 0.0  # a price for each
     kilotoken: Weight = 0.0  # a price for 1,000 tokens, read or written
+    noted: dict[str, Weight] = field(default_factory=dict)  # with an executor: `learn`'s terms
 
 
 class Evaluation(Table, frozen=True):
@@ -106,6 +108,8 @@ class Evaluation(Table, frozen=True):
     top_p: Rate = 0.9
     repeats: Positive = 1
     limit: Positive | None = None
+    learn: Count = 0  # train tasks that the harness first learns from
+    learn_batch: Positive = 8
 
 
 class Settings(Table, frozen=True):
@@ -113,6 +117,7 @@ class Settings(Table, frozen=True):
     template: dict[str, bool | str] = field(default_factory=dict)  # options of its chat template
     tasks: str = "alfworld"
     harness: str = "bpe"
+    executor: str = ""  # a frozen MODEL that plays, so that `model` is the consolidator
     trust: bool = False
     role: tuple[str, ...] = ()
     seed: Annotated[int, Meta(ge=0, lt=2**31)] = 0
@@ -127,6 +132,10 @@ class Settings(Table, frozen=True):
     grpo: Grpo = Grpo()
     reward: Reward = Reward()
     evaluation: Evaluation = Evaluation()
+
+    @property
+    def trained_role(self) -> str:
+        return "consolidator" if self.executor else "policy"
 
     def options(self, **more: Any) -> Options:
         """Those of the episodes that the model in training plays."""

@@ -17,6 +17,7 @@ class Trained(msgspec.Struct, frozen=True, kw_only=True):
     run_dir: str
     model: str | None  # its folder, once training is complete
     harness: str | None  # its folder, with the bank in memory/
+    role: str = "policy"  # the one that the model was trained for
     steps: int
     seconds: float  # without the work that a stop made it repeat
     rows: int | None = None  # of SFT

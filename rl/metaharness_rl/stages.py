@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,6 +27,7 @@ from metaharness.models import load_model
 from metaharness_rl import preflight
 from metaharness_rl.collect import Collected
 from metaharness_rl.data import CARD, data_files, read_examples
+from metaharness_rl.examples import POLICY
 from metaharness_rl.launch import launch
 from metaharness_rl.recipe import SCRATCH, Settings
 from metaharness_rl.results import Trained, read_metrics, spent_in
@@ -41,7 +43,8 @@ def run_sft(data: Path, settings: Settings, out: Path | None = None) -> Trained:
     counts = [sum(1 for _ in read_examples(path)) for path in files]
     if not counts[0]:
         raise InputError(f"{files[0]} has no row.")
-    if (data / CARD).is_file() and storage.load(data / CARD, Collected).stop_reason != "complete":
+    card = storage.load(data / CARD, Collected) if (data / CARD).is_file() else None
+    if card and card.stop_reason != "complete":
         log.warning(f"The collection in {data} stopped early. Run it again for the rest.")
     harness = {}
     if (data / "harness").is_dir():
@@ -59,7 +62,7 @@ def run_sft(data: Path, settings: Settings, out: Path | None = None) -> Trained:
             "metaharness_rl.training.sft:train", *arguments, processes=own.machine.processes
         )
 
-    return _run("sft", fixed, out, train)
+    return _run("sft", card.role if card else POLICY, fixed, out, train)
 
 
 def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = None) -> Trained:
@@ -79,7 +82,7 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
         arguments, processes = (settings, harness, start, folder), settings.machine.processes
         return launch("metaharness_rl.training.grpo:train", *arguments, processes=processes)
 
-    return _run("grpo", fixed, out, train)
+    return _run("grpo", settings.trained_role, fixed, out, train)
 
 
 def _memory_beside(model: Path, harness: Harness) -> Tree:
@@ -108,6 +111,12 @@ def _scratch_model(rows: Path, settings: Settings, folder: Path) -> Path:
 def with_consolidator(settings: Settings, harness: Harness) -> Settings:
     """Bind the role. It is never the policy, whose weights change while it would be asked."""
     grpo = settings.grpo
+    if settings.executor:
+        if not harness.blueprint.learns:
+            raise InputError(
+                f"With an executor, the consolidator is trained, and {settings.harness} has none."
+            )
+        return settings
     if not (grpo.learn and harness.blueprint.learns):
         return replace(settings, grpo=replace(grpo, learn=False, consolidator=""))
     if not grpo.consolidator and any(
@@ -126,12 +135,18 @@ async def check_episodes(
     settings: Settings, harness: Harness, memory: Tree
 ) -> tuple[Tree, dict[str, Any]]:
     """Rehearse, and store labelled examples as `eval` does. Gives that memory and the setting."""
-    policy, options = "local/in-training", settings.options()  # never loaded
+    policy, options = settings.executor or "local/in-training", settings.options()  # never loaded
     async with open_bench(settings.tasks, policy, options, trusted=settings.trust) as bench:
         train = in_split(split_by_hash(bench.task_set.tasks), "train")
         if len(train) < settings.grpo.tasks:
             raise InputError(
                 f"grpo.tasks is {settings.grpo.tasks}, and there are {len(train)} train tasks."
+            )
+        kind, count = Counter(task.group for task in train).most_common()[-1]
+        if settings.executor and count < settings.grpo.chain:
+            raise InputError(
+                f"grpo.chain is {settings.grpo.chain}, and train has only {count} tasks"
+                f"{f' of the type {kind}' * bool(kind)}."
             )
         with named(settings.harness):
             await rehearse(bench, harness, memory, train, "evaluation")
@@ -165,7 +180,7 @@ def _fixed(settings: Settings, *tables: str) -> dict[str, Any]:
 
 
 def _run(
-    kind: str, fixed: dict[str, Any], out: Path | None, train: Callable[[Path], Any]
+    kind: str, role: str, fixed: dict[str, Any], out: Path | None, train: Callable[[Path], Any]
 ) -> Trained:
     folder = Path(out or RUNS / f"{kind}-{storage.digest(fixed)[:8]}")
     ending, counts = Ending(), None
@@ -182,6 +197,7 @@ def _run(
             run_dir=str(folder),
             model=None,
             harness=None,
+            role=role,
             steps=int(metrics[-1]["step"] or 0) if metrics else 0,
             seconds=(metrics[-1]["seconds"] or 0) if metrics else 0,
             cost_usd=spent_in([folder]),

@@ -98,11 +98,10 @@ class Study:
         log.info(
             f"The teacher scored {played.score:.1%} in {played.scored:,} episodes, for {name}."
         )
-        out = self.folder / "data" / f"{run.name}-{teacher.min_score:g}-{teacher.validation:g}"
+        role, least, share = row.trained_role, teacher.min_score, teacher.validation
+        out = self.folder / "data" / f"{run.name}-{role}-{least:g}-{share:g}"
         if not (out / CARD).exists():
-            collect_runs(
-                [str(run)], out, min_score=teacher.min_score, validation=teacher.validation
-            )
+            collect_runs([str(run)], out, role=role, min_score=least, validation=share)
         return out
 
     def _take(self, key: str, done: dict[str, StudyRow]) -> StudyRow:

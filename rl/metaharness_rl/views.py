@@ -8,6 +8,7 @@ from metaharness.evaluation.rehearsal import Estimate
 from metaharness.report.figures import dollars
 from metaharness_rl.collect import Collected
 from metaharness_rl.comparison import StudyResult
+from metaharness_rl.examples import CONSOLIDATOR, POLICY
 from metaharness_rl.recipe import Settings
 from metaharness_rl.report import report_folder, tables
 from metaharness_rl.results import Trained
@@ -38,8 +39,9 @@ def eval_flags(settings: Settings) -> str:
 
 
 def _collected(result: Collected) -> None:
+    unit = "steps of learning" if result.role == CONSOLIDATOR else "episodes"
     say(
-        f"Kept {result.wins:,} of {result.episodes:,} episodes: {result.train_rows:,} train rows "
+        f"Kept {result.wins:,} of {result.episodes:,} {unit}: {result.train_rows:,} train rows "
         f"and {result.validation_rows:,} validation rows.",
         "bold",
     )
@@ -55,7 +57,12 @@ def _trained(result: Trained, flags: str) -> None:
         say(f"Rows left out for their length: {result.too_long:,}")
     if result.model:
         harness, model = shlex.quote(result.harness or "HARNESS"), shlex.quote(result.model)
-        say(f"Next: metaharness eval {harness} --model local/{model} {flags}")
+        if result.role == POLICY:
+            say(f"Next: metaharness eval {harness} --model local/{model} {flags}")
+        elif result.harness:
+            say(f"Next: add --role {result.role}=local/{model} to `metaharness eval {harness}`.")
+        else:
+            say(f"Next: metaharness experience consolidate --model local/{model}")
 
 
 def _study(result: StudyResult) -> None:

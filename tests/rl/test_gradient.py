@@ -32,7 +32,7 @@ def episode(turns, reward):
         reply = Reply("red", token_ids=ids, logprobs=tuple(*logprobs))
         events += [Asked(call, role, (Message("user", prompt),), Sampling())]
         events += [Answered(call, reply, 0)]
-    return Rollout(Trace(tuple(events)), "policy", reward), turns
+    return Rollout([Trace(tuple(events))], "policy", reward), turns
 
 
 def groups():

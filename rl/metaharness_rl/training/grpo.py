@@ -16,6 +16,7 @@ from metaharness.harness.sources import Harness, Tree, load_harness, with_memory
 from metaharness.models.local.checkpoint import Checkpoint
 from metaharness_rl.recipe import Settings
 from metaharness_rl.training import setup
+from metaharness_rl.training.chains import Chains
 from metaharness_rl.training.fitting import fit, last_checkpoint
 from metaharness_rl.training.policy import Policy, Syncing, in_place
 from metaharness_rl.training.rollouts import Rollouts
@@ -40,12 +41,12 @@ def train(settings: Settings, harness: Harness, memory: Tree, out: Path) -> None
     model = setup.open_model(settings, settings.grpo)
     trainer = new_trainer(settings, model, checkpoint.tokenizer, source, out)
     syncing = _syncing(settings, trainer, checkpoint)
-    opening = open_bench(
-        settings.tasks, f"local/{settings.model}", settings.options(), trusted=settings.trust
-    )
+    player = settings.executor or f"local/{settings.model}"
+    opening = open_bench(settings.tasks, player, settings.options(), trusted=settings.trust)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as bench:
         run = _run(bench, out, trainer.args.process_index, settings)
-        rollouts = Rollouts(portal, run, harness, memory, settings)
+        kind = Chains if settings.executor else Rollouts
+        rollouts = kind(portal, run, harness, memory, settings)
         try:
             fit(trainer, settings, out, lambda: with_memory(harness.files, rollouts.memory().files))
         finally:
@@ -84,7 +85,7 @@ def _syncing(settings: Settings, trainer: EpisodeTrainer, checkpoint: Checkpoint
 
 def _run(bench: Bench, out: Path, rank: int, settings: Settings) -> Run:
     """Each process has a ledger. They share the budget if a harness can spend in all of them."""
-    spenders = settings.machine.processes if len(bench.players) > 1 else 1
+    spenders = settings.machine.processes if len(bench.players) > 1 or settings.executor else 1
     usd = math.inf if settings.budget_usd is None else settings.budget_usd / spenders
     ledger = Ledger(out / "processes" / str(rank) / SPEND, Amount(usd, math.inf, math.inf))
     return new_run("", out, bench, ledger)

@@ -16,6 +16,7 @@ from anyio.from_thread import BlockingPortal
 
 from metaharness import storage
 from metaharness.agent.memory import bank_in
+from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.folder import Run, new_run
 from metaharness.evaluation.learning import Learner
 from metaharness.evaluation.measurement import episodes_of, trace_path
@@ -57,7 +58,8 @@ class Rollouts:
 
     def play(self, update: int, policy: Model) -> tuple[list[Group], dict[str, float]]:
         """Consolidation goes on after this returns, while the gradient is taken."""
-        run, tasks, memory = self._run_of(update, policy), self._tasks(update), self.memory()
+        run = run_of(self._run, self._settings, update, {"policy": policy})
+        tasks, memory = tasks_of(self._train, self._settings, update), self.memory()
         own = list(enumerate(tasks))[self._process.process_index :: self._process.num_processes]
         self._portal.call(self._play, run, memory, tasks, [task for _, task in own], policy)
         groups: list[Group] = []
@@ -67,29 +69,16 @@ class Rollouts:
             traces = list(map(read_trace, paths))
             terms = group_terms(traces, self._settings.reward, update, len(self._meta))
             pairs = list(zip(traces, terms, strict=True))
-            groups.append([Rollout(t, "policy", sum(r.values()) if r else None) for t, r in pairs])
+            groups.append(
+                [Rollout([t], "policy", sum(r.values()) if r else None) for t, r in pairs]
+            )
             reports.append((index, _telling(groups[-1]), [self._figures(*p) for p in pairs]))
         reports = sorted(gather_object(reports))
         telling = [episode for _, episodes, _ in reports for episode in episodes]
         if self._learns and telling and self._process.is_main_process:
             self._learning = self._portal.start_task_soon(self._learn, run, memory, telling)
         lessons = len(bank_in(memory.files, self._harness.blueprint.settings.bpe).lessons)
-        return groups, _means([f for _, _, each in reports for f in each]) | {"lessons": lessons}
-
-    def _run_of(self, update: int, policy: Model) -> Run:
-        bench, seed = self._run.bench, int(storage.digest(self._settings.seed, update)[:7], 16)
-        bench = dataclasses.replace(
-            bench,
-            options=dataclasses.replace(bench.options, seed=seed),
-            models={**bench.models, "policy": policy},
-        )
-        folder = self._run.folder / "updates" / str(update + 1)
-        return new_run(self._run.id, folder, bench, self._run.ledger)
-
-    def _tasks(self, update: int) -> list[Task]:
-        size = self._settings.grpo.tasks
-        epoch, place = divmod(update, len(self._train) // size)
-        return sample(self._train, None, self._settings.seed + epoch)[place * size :][:size]
+        return groups, means([f for _, _, each in reports for f in each]) | {"lessons": lessons}
 
     async def _play(
         self, run: Run, memory: Tree, every: Sequence[Task], own: Sequence[Task], policy: Model
@@ -127,6 +116,23 @@ class Rollouts:
         }
 
 
+def run_of(whole: Run, settings: Settings, update: int, models: dict[str, Model]) -> Run:
+    bench = seeded(whole.bench, storage.digest(settings.seed, update))
+    bench = dataclasses.replace(bench, models={**bench.models, **models})
+    return new_run(whole.id, whole.folder / "updates" / str(update + 1), bench, whole.ledger)
+
+
+def seeded(bench: Bench, digest: str) -> Bench:
+    options = dataclasses.replace(bench.options, seed=int(digest[:7], 16))
+    return dataclasses.replace(bench, options=options)
+
+
+def tasks_of(train: Sequence[Task], settings: Settings, update: int) -> list[Task]:
+    size = settings.grpo.tasks
+    epoch, place = divmod(update, len(train) // size)
+    return sample(train, None, settings.seed + epoch)[place * size :][:size]
+
+
 def _telling(group: Group) -> list[Played]:
     """What the consolidator reads of a group: the best episode, and a worse one if any."""
     ranked = sorted(
@@ -134,11 +140,11 @@ def _telling(group: Group) -> list[Played]:
     )
     if not ranked:
         return []
-    worst, best = as_played(ranked[0].trace), as_played(ranked[-1].trace)
+    worst, best = as_played(ranked[0].traces[0]), as_played(ranked[-1].traces[0])
     return [best] if worst.score == best.score else [best, worst]
 
 
-def _means(episodes: Sequence[dict[str, float]]) -> dict[str, float]:
+def means(episodes: Sequence[dict[str, float]]) -> dict[str, float]:
     values = defaultdict(list)
     for figures in episodes:
         for name, value in figures.items():

@@ -12,7 +12,7 @@ from metaharness.types import Request
 
 @dataclass(frozen=True)
 class Rollout:
-    trace: Trace
+    traces: Sequence[Trace]  # an episode, or a chain's steps of learning
     role: str  # whose replies are trained on
     reward: float | None  # None masks the episode
 
@@ -42,11 +42,12 @@ def rows_of(group: Group, render: Callable[[Request], list[int]]) -> list[Row]:
     rows = []
     for rollout, reward in scored:
         advantage = (reward - mean) / (spread + 1e-4) if spread else 0.0
-        requests = rollout.trace.requests()
-        for event in rollout.trace.events:
-            if isinstance(event, Answered) and requests[event.call - 1].role == rollout.role:
-                prompt, reply = tuple(render(requests[event.call - 1])), event.reply
-                rows.append(Row(prompt, reply.token_ids, advantage, reply.logprobs))
+        for trace in rollout.traces:
+            requests = trace.requests()
+            for event in trace.events:
+                if isinstance(event, Answered) and requests[event.call - 1].role == rollout.role:
+                    prompt, reply = tuple(render(requests[event.call - 1])), event.reply
+                    rows.append(Row(prompt, reply.token_ids, advantage, reply.logprobs))
     return rows
 
 

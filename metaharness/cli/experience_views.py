@@ -1,0 +1,71 @@
+"""What the `experience` commands print."""
+
+from metaharness.bpe.experience import Lesson
+from metaharness.bpe.shared import Entry
+from metaharness.cli import views
+from metaharness.cli.output import print_table, say
+from metaharness.experience.consolidating import Consolidated
+from metaharness.experience.reading import Changes, Contents, History
+from metaharness.report.figures import dollars
+
+
+def show(result: Lesson | Contents | History | Changes | Consolidated, verb: str) -> None:
+    match result:
+        case Lesson():
+            say(f"{verb}: {_line(result)}")
+        case Contents():
+            _contents(result)
+        case History():
+            _history(result)
+        case Changes():
+            _changes(result)
+        case Consolidated():
+            _changes(result.changes)
+            say(f"Notes taken in: {result.notes:,}. Still waiting: {result.waiting:,}.")
+            say(f"Spent in {result.run_dir} so far: {dollars(result.cost_usd)}")
+            views.ending(result.stop_reason, result.stop_detail, result.run_dir)
+
+
+def _kind(lesson: Lesson) -> str:
+    return ", ".join(filter(None, [lesson.category, lesson.task_type, "pinned" * lesson.pinned]))
+
+
+def _line(lesson: Lesson) -> str:
+    return f"{lesson.id} [{_kind(lesson)}] {lesson.text}"
+
+
+def _notes(title: str, notes: list[Entry]) -> None:
+    if notes:
+        print_table(["by", "time", title], ([note.by, note.time, note.text] for note in notes))
+
+
+def _contents(contents: Contents) -> None:
+    if contents.lessons:
+        rows = ([each.id, _kind(each), each.uses, each.text] for each in contents.lessons)
+        print_table(["id", "kind", "uses", "lesson"], rows)
+    else:
+        say("No lesson.")
+    _notes("note that waits", contents.notes)
+    if contents.retired:
+        print_table(["id", "why", "it said"], ([r.id, r.why, r.text] for r in contents.retired))
+
+
+def _history(history: History) -> None:
+    if lesson := history.lesson:
+        say(_line(lesson), "bold")
+        say(f"Uses: {lesson.uses:,}. From: {', '.join(lesson.sources) or 'the harness'}.")
+    for each in history.earlier:
+        say(f"Lesson {each.id} said, until it was {each.why}: {each.text}")
+    _notes("note that it rests on", history.notes)
+
+
+def _changes(changes: Changes) -> None:
+    for old, new in changes.changed:
+        say(f"- {_line(old)}", "red")
+        say(f"+ {_line(new)}", "green")
+    for lesson in changes.removed:
+        say(f"- {_line(lesson)}", "red")
+    for lesson in changes.added:
+        say(f"+ {_line(lesson)}", "green")
+    counts = len(changes.added), len(changes.changed), len(changes.removed)
+    say("Lessons added: {:,}. Changed: {:,}. Removed: {:,}.".format(*counts))

@@ -1,0 +1,110 @@
+"""Which replies of a run are worth imitating, as rows of SFT data."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+from metaharness import storage
+from metaharness.agent.learning import REFUSED
+from metaharness.environments.overlap import original
+from metaharness.errors import InputError
+from metaharness.evaluation.evaluate import RESULT, EvalResult
+from metaharness.evaluation.splits import split_by_hash
+from metaharness.models.hosted.chat import function
+from metaharness.models.local.conversation import as_chat
+from metaharness.report.history import Entry
+from metaharness.traces.events import Acted, Answered, Noted
+from metaharness.traces.reader import Trace, read_trace
+from metaharness_rl.data import Example, Turn
+
+POLICY, CONSOLIDATOR = "policy", "consolidator"
+
+
+@dataclass
+class Selection:
+    """A consolidator's replies lie in steps of learning, and every other role's in episodes."""
+
+    role: str
+    min_score: float
+    traces: int = 0
+    kept: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    def examples(self, entry: Entry) -> Iterator[tuple[str, Example]]:
+        """Each with the name of what must stay on one side of the validation split."""
+        for path, trace in (_steps if self.role == CONSOLIDATOR else _episodes)(entry):
+            self.traces += 1
+            if reason := self._unfit(trace):
+                self.left_out[reason] += 1
+                continue
+            self.kept += 1
+            for example in self._replies(path, trace):
+                yield original(example.task) or storage.digest(example.prompt[0]), example
+
+    def _unfit(self, trace: Trace) -> str:
+        if self.role == CONSOLIDATOR:
+            finished = trace.outcome and trace.outcome.stop == "finished"
+            return "" if finished else "steps that failed or are unfinished"
+        if not (trace.start.spec and trace.outcome):
+            return "unfinished episodes"
+        if split_by_hash([trace.start.spec.task])[0].split != "train":
+            return "episodes of held-out tasks"
+        if trace.outcome.score is None:
+            return "errored episodes"
+        return "episodes not won" if trace.outcome.score < self.min_score else ""
+
+    def _replies(self, path: Path, trace: Trace) -> Iterator[Example]:
+        spec, requests, fault = trace.start.spec, trace.requests(), ""
+        examples = []
+        for event in reversed(trace.events):  # so that a reply is met after what it drew
+            if isinstance(event, Acted):
+                bad = event.action.kind in ("invalid", "rejected")
+                fault = f"{event.action.kind} replies" if bad else ""
+            elif isinstance(event, Noted) and event.topic == REFUSED and not spec:
+                fault = "refused replies"
+            elif (
+                isinstance(event, Answered)
+                and (asked := requests[event.call - 1]).role == self.role
+            ):
+                if fault or event.reply.finish != "stop":
+                    self.left_out[fault or "replies cut short"] += 1
+                    fault = fault if spec else ""  # an action can rest on several replies
+                    continue
+                messages = *asked.messages, event.reply.message()
+                *prompt, reply = (cast(Turn, as_chat(message)) for message in messages)
+                tools = [function(tool) for tool in asked.tools] or None
+                teacher = event.reply.version or (spec.models[self.role]["model"] if spec else "")
+                played = (spec.task.id, spec.harness) if spec else ("", "")
+                examples.append(
+                    Example(prompt, (reply,), tools, *played, teacher, str(path), event.call)
+                )
+        return reversed(examples)
+
+
+def _episodes(entry: Entry) -> Iterator[tuple[Path, Trace]]:
+    assert entry.folder
+    splits = "train" if entry.candidate else "*"  # a search always has dev traces too
+    for path in sorted(entry.folder.glob(f"episodes/{splits}/*.jsonl")):
+        trace = read_trace(path)
+        if (spec := trace.start.spec) and spec.task.split in ("dev", "test"):
+            raise _held_out(entry, f"holds {spec.task.split} traces")
+        yield path, trace
+
+
+def _steps(entry: Entry) -> Iterator[tuple[Path, Trace]]:
+    assert entry.folder
+    if entry.measurement and not entry.candidate:
+        result = storage.load(entry.folder / RESULT, EvalResult)
+        if result.online and result.split != "train":
+            raise _held_out(entry, f"learned from its {result.split} tasks")
+    for path in sorted(entry.folder.glob("learning/*.jsonl"), key=lambda path: int(path.stem)):
+        yield path, read_trace(path)
+
+
+def _held_out(entry: Entry, fault: str) -> InputError:
+    return InputError(
+        f"{entry.name} {fault}, and a model trained on those could not be measured. "
+        "Collect from a run with --split train."
+    )

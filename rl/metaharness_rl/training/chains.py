@@ -1,0 +1,128 @@
+"""Rollouts of a consolidator, after SkillOS: it edits the memory between related tasks.
+
+A frozen executor plays them, and the later ones say what the edits were worth.
+"""
+
+import asyncio
+import dataclasses
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+import msgspec
+from accelerate import PartialState
+from accelerate.utils import gather_object
+from anyio.from_thread import BlockingPortal
+
+from metaharness import storage
+from metaharness.errors import BrokenHarness
+from metaharness.evaluation.folder import Run
+from metaharness.evaluation.learning import Learner, require_success
+from metaharness.evaluation.measurement import trace_path
+from metaharness.evaluation.playing import play, together
+from metaharness.evaluation.progress import progress_bar
+from metaharness.evaluation.splits import in_split, split_by_hash
+from metaharness.harness.sources import Harness, Tree
+from metaharness.traces.events import Noted
+from metaharness.traces.reader import Trace, as_played, read_trace
+from metaharness.types import Model, Played, Task
+from metaharness_rl.examples import CONSOLIDATOR
+from metaharness_rl.recipe import Settings
+from metaharness_rl.training.rollouts import means, run_of, seeded, tasks_of
+from metaharness_rl.training.rows import Group, Rollout
+
+Figures = dict[str, float]
+
+
+class Chains:
+    """Every chain starts from the same memory, so training leaves the memory as it was."""
+
+    def __init__(
+        self, portal: BlockingPortal, run: Run, harness: Harness, memory: Tree, settings: Settings
+    ) -> None:
+        self._portal, self._run, self._harness, self._settings = portal, run, harness, settings
+        self._process, self._memory = PartialState(), memory
+        self._train = in_split(split_by_hash(run.bench.task_set.tasks), "train")
+        self._slots = asyncio.Semaphore(settings.machine.concurrency)
+
+    def memory(self) -> Tree:
+        return self._memory
+
+    def wait(self) -> None:
+        """Nothing goes on between updates."""
+
+    def play(self, update: int, model: Model) -> tuple[list[Group], Figures]:
+        run = run_of(self._run, self._settings, update, {CONSOLIDATOR: model})
+        firsts = list(enumerate(tasks_of(self._train, self._settings, update), 1))
+        own = firsts[self._process.process_index :: self._process.num_processes]
+        try:
+            played = self._portal.call(together, [self._group(run, *each) for each in own])
+        finally:
+            self._portal.call(model.close)
+        figures = gather_object([figures for group in played for _, figures in group])
+        return [[rollout for rollout, _ in group] for group in played], means(figures)
+
+    async def _group(self, run: Run, number: int, first: Task) -> list[tuple[Rollout, Figures]]:
+        """Its rollouts have the same tasks, and share the episode of the first."""
+        grpo, run = self._settings.grpo, _branch(run, f"chains/{number}")
+        related = [task for task in self._train if task.group == first.group and task != first]
+        later = random.Random(run.bench.options.seed).sample(related, grpo.chain - 1)
+        learner = Learner(run, self._harness, self._memory, run.folder)
+        await learner.withhold([first, *later])
+        async with self._slots:
+            opening = await self._episode(learner, first)
+        branches = (_branch(run, str(n + 1)) for n in range(grpo.group))
+        learners = (Learner(own, self._harness, learner.memory, own.folder) for own in branches)
+        return await together([self._chain(each, opening, later) for each in learners])
+
+    async def _chain(
+        self, learner: Learner, episode: Played, later: Sequence[Task]
+    ) -> tuple[Rollout, Figures]:
+        steps, scores = [], []
+        async with self._slots:
+            for task in later:
+                steps.append(await learner.learn([episode], may_call=True))
+                episode = await self._episode(learner, task)
+                scores.append(episode.score or 0)
+        learner.warn()
+        weights, success = self._settings.reward, fmean(scores)
+        terms = {"success": weights.success * success}
+        if not weights.success_only:
+            noted = _noted(steps)
+            terms |= {name: weight * noted[name] for name, weight in weights.noted.items()}
+        reward = sum(terms.values())
+        figures = {f"reward/{name}": value for name, value in terms.items()}
+        return Rollout(steps, CONSOLIDATOR, reward), figures | {
+            "success": success,
+            "reward": reward,
+        }
+
+    async def _episode(self, learner: Learner, task: Task) -> Played:
+        run = learner.run
+        with progress_bar("", 0, run.ledger) as bar:
+            await play(run, self._harness, learner.memory, [(task, 0)], run.folder, bar, True)
+        require_success((trace := read_trace(trace_path(run.folder, task, 0))).outcome)
+        return as_played(trace)
+
+
+def _branch(run: Run, name: str) -> Run:
+    """It keeps the gateway, and so one pace for each provider."""
+    bench = seeded(run.bench, storage.digest(run.bench.options.seed, name))
+    return dataclasses.replace(run, folder=run.folder / name, bench=bench)
+
+
+def _noted(steps: Sequence[Trace]) -> Figures:
+    """The mean of each term that `learn` notes. A step that lacks one counts as zero."""
+    total = defaultdict[str, float](float)
+    for event in (event for step in steps for event in step.events):
+        if isinstance(event, Noted) and event.topic == "reward":
+            try:
+                terms = msgspec.json.decode(event.text, type=Figures)
+            except msgspec.DecodeError as error:
+                raise BrokenHarness(
+                    f"A `reward` note is a JSON object of numbers: {error}."
+                ) from None
+            for name, value in terms.items():
+                total[name] += value / len(steps)
+    return total
