@@ -226,13 +226,17 @@ class Played(Record, frozen=True):
         """The task and its steps, for a prompt: the first 10 and the last 40. It has no score."""
         goal, opening = self.brief.goal, self.brief.observation.text
         lines = [
-            f"{turn}. {action.text[:600] or '(no action)'} -> {' '.join(result.split())[:600]}"
+            f"{turn}. {_cut(action.text) or '(no action)'} -> {_cut(' '.join(result.split()))}"
             for turn, (action, result) in enumerate(self.steps, 1)
         ]
         if len(lines) > 50:
             lines[10:-40] = ["(turns left out)"]
         start = [opening] * bool(opening) + [f"Task: {goal}"] * (goal not in opening)
         return "\n".join(start + lines)
+
+
+def _cut(text: str, most: int = 600) -> str:
+    return text if len(text) <= most else f"{text[:most]} (the rest is left out)"
 
 
 class Play(Record, frozen=True, tag="play"):
