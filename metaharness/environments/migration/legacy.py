@@ -11,7 +11,7 @@ from metaharness.environments.migration.server import Request, Response, Routes
 ARCHIVED = 6  # one page in so many is missing from the listing
 INDEX = """\
 /legacy/customers?cursor=CURSOR  active customers. Leave the cursor out for the first page
-/legacy/customer.cgi?id=ID       one whole record
+/legacy/customer.cgi?id=ID       one whole record, with its whole name
 /legacy/archive.dat?p=NUMBER     closed accounts, from p=0. The listing leaves them out"""
 
 
@@ -87,7 +87,7 @@ class Legacy:
 
 def _listed(row: sqlite3.Row) -> str:
     if row["flag"] == "held":
-        return f"{row['id']}|(held: see customer.cgi after the last page)"
+        return f"{row['id']}|(held: see customer.cgi after this listing's last page)"
     name = f"{row['nm'][:9]}...(cut)" if row["flag"] == "cut" else row["nm"]
     return f"{row['id']}|{name}|{row['mail']}|{_day(row)}|{_money(row['bal'])}"
 
