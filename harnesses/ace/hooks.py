@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from functools import cache
 
 FILE = "playbook.json"
+BULLET = r"^ *(?:(?:[-*]|\d+\.) +|(?=\[[A-Za-z]+\]))(?:\[(\w+)\]:? *)?(\S.*)"
 EMPTY = {"bullets": [], "count": 0}
 
 
@@ -34,7 +35,7 @@ async def learn(state, episodes, may_call):
             reflection=reflection,
             playbook=written(state, book["bullets"]),
         )
-        grow(state.settings.vars, book, delta)
+        grow(state, book, delta)
         refine(state, book["bullets"])
         state.save(FILE, book)
 
@@ -50,9 +51,12 @@ def count_tags(bullets, reflection):
             bullet[tag] += bullet["id"] in ids_in(" ".join(lines))
 
 
-def grow(settings, book, delta):
-    sections = settings["sections"]
-    added = re.findall(r"^ *(?:[-*]|\d+\.) +(?:\[(\w+)\]:? *)?(\S.*)", delta, re.MULTILINE)
+def grow(state, book, delta):
+    settings, sections = state.settings.vars, state.settings.vars["sections"]
+    if re.fullmatch(r"\W*none\W*", delta, re.IGNORECASE):
+        return
+    if not (added := re.findall(BULLET, delta, re.MULTILINE)):
+        state.note("refused", "The reply has no bullet.")
     for section, text in added[: settings["most_added"]]:
         likeness = (SequenceMatcher(None, text, each["text"]).ratio() for each in book["bullets"])
         if all(ratio < settings["alike"] for ratio in likeness):

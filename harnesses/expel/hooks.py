@@ -5,7 +5,7 @@ from functools import cache
 
 INSIGHTS, WINS = "insights.json", "wins.json"
 FIRST_VOTES, MOST_EDITS = 2, 4
-EDIT = r"^\W*(ADD|EDIT|UPVOTE|DOWNVOTE)\b *(\d*)[ :*]*(.*)"
+EDIT = r"^[^A-Za-z\n]*(ADD|EDIT|UPVOTE|DOWNVOTE)\b[ :*#]*((?<!ADD: )\d*|)[ :*]*(.*)"
 
 
 @cache
@@ -20,19 +20,17 @@ async def learn(state, episodes, may_call):
         return
     new = {
         each.task: {"task": each.task, "goal": each.brief.goal, "transcript": each.transcript}
-        for each in sorted(played, key=lambda each: -len(each.steps))  # the shortest win stays
+        for each in sorted(played, key=lambda each: -len(each.steps))  # a batch's shortest win
         if each.score == 1
     }
     wins = {win["task"]: win for win in state.load(WINS, [])} | new
     insights = state.load(INSIGHTS, [])
     for loss in (episode for episode in played if episode.score < 1 and wins):
         win = wins.get(loss.task) or nearest(state, loss.brief.goal, [*wins.values()])[0]
-        reply = await state.consult("extract.md.j2", insights=insights, wins=[win], loss=loss)
-        insights = edited(insights, reply)
+        insights = await edited(state, insights, wins=[win], loss=loss)
     fresh, size = [*new.values()], state.settings.vars["chunk"]
     for chunk in (fresh[start : start + size] for start in range(0, len(fresh), size)):
-        reply = await state.consult("extract.md.j2", insights=insights, wins=chunk, loss=None)
-        insights = edited(insights, reply)
+        insights = await edited(state, insights, wins=chunk, loss=None)
     state.save(WINS, [*wins.values()])
     state.save(INSIGHTS, insights)
 
@@ -41,10 +39,13 @@ def nearest(state, goal, wins):
     return [wins[position] for position, _ in state.rank(goal, (win["goal"] for win in wins))]
 
 
-def edited(insights, reply):
+async def edited(state, insights, **episodes):
     """An insight starts with two votes, and goes when it has none. One reply touches it once."""
+    reply = await state.consult("extract.md.j2", insights=insights, **episodes)
+    if not (edits := re.findall(EDIT, reply, re.MULTILINE)):
+        state.note("refused", "The reply has no edit.")
     unedited = {str(number): insight for number, insight in enumerate(insights, 1)}
-    for edit, number, text in re.findall(EDIT, reply, re.MULTILINE)[:MOST_EDITS]:
+    for edit, number, text in edits[:MOST_EDITS]:
         if edit == "ADD" and text and all(text != each["text"] for each in insights):
             insights.append({"text": text, "votes": FIRST_VOTES})
         elif edit != "ADD" and (insight := unedited.pop(number, None)):

@@ -5,7 +5,7 @@ from functools import cache
 
 FILE = "strategies.json"
 FIELDS = "title", "description", "content"
-ITEM = r"\s+".join(rf"^\W*{field}\b[ :*]*\s*(.+)" for field in FIELDS)
+ITEM = r"\s+".join(rf"^[^A-Za-z\n]*{field}\b[ :*]*\s*(.+)" for field in FIELDS)
 
 
 @cache
@@ -19,7 +19,7 @@ def variables(state):
 async def learn(state, episodes, may_call):
     bank = state.load(FILE, [])
     for episode in (each for each in episodes if may_call and each.score is not None):
-        verdict = await state.consult("judge.md.j2", episode=episode)
+        verdict = await state.consult("judge.md.j2", role="policy", episode=episode)
         won = bool(re.search(r"verdict\W*success", verdict, re.IGNORECASE))
         reply = await state.consult("distil.md.j2", episode=episode, won=won)
         found = re.findall(ITEM, reply, re.IGNORECASE | re.MULTILINE)
@@ -27,3 +27,5 @@ async def learn(state, episodes, may_call):
             source = {"task": episode.task, "goal": episode.brief.goal, "judged_won": won}
             bank.append(source | {"items": items[: state.settings.vars["most_items"]]})
             state.save(FILE, bank)
+        else:
+            state.note("refused", "The reply has no strategy.")

@@ -23,11 +23,11 @@ async def learn(state, episodes, may_call):
         if calls is None or len(done) < len(calls):
             state.note("refused", "A call of the curator could not be carried out.")
 
-        # What GRPO adds to the reward of later tasks, if it trains the curator.
+        # What GRPO adds to the reward of later tasks. Doing nothing earns none of it.
         size = sum(map(len, skills(state.memory)))
         terms = {
-            "valid": len(done) / len(calls) if calls else float(calls is not None),
-            "compression": 1 - size / len(state.render("curate.md.j2", **given)),
+            "valid": len(done) / len(calls) if done else 0.0,
+            "compression": 1 - size / len(state.render("curate.md.j2", **given)) if done else 0.0,
         }
         if "judge" in state.roles:
             written = [call for call in done if call["op"] != "delete"]

@@ -5,7 +5,7 @@ from functools import cache
 from statistics import fmean
 
 FILE = "skills.json"
-SKILL = r"^\W*(general|task)\W*\|([^|\n]+)\|([^|\n]+)\|([^|\n]+)"
+SKILL = r"^[^A-Za-z\n]*(general|task)\W*\|([^|\n]+)\|([^|\n]+)\|([^|\n]+)"
 
 
 @cache
@@ -30,7 +30,11 @@ async def learn(state, episodes, may_call):
             "distil.md.j2", episodes=shown[:10], skills=general + own, room=room
         )
         titles = {skill["title"].lower() for skill in general + own}
-        for scope, *parts in re.findall(SKILL, reply, re.I | re.M)[: settings["most_added"]]:
+        if not (found := re.findall(SKILL, reply, re.I | re.M)) and not re.match(
+            r"\W*none", reply, re.I
+        ):
+            state.note("refused", "The reply has no skill.")
+        for scope, *parts in found[: settings["most_added"]]:
             skill = dict(zip(("title", "principle", "when"), map(str.strip, parts), strict=True))
             if skill["title"].lower() not in titles:
                 titles.add(skill["title"].lower())

@@ -48,10 +48,17 @@ class Edits(msgspec.Struct, frozen=True):
 
 
 def consolidate(
-    bank: Bank, reply: str, task_types: Collection[str], sources: Sequence[str], capacity: int = 80
+    bank: Bank,
+    reply: str,
+    task_types: Collection[str],
+    sources: Sequence[str],
+    capacity: int = 80,
+    *,
+    strict: bool = False,
 ) -> Bank:
     """`task_types` are those a new lesson may name, and `sources` the batch's tasks or notes.
 
+    With `strict`, no edit is passed over: the note that it rests on would be lost.
     The message of a `BpeError` is meant for the consolidator.
     """
     try:
@@ -76,8 +83,10 @@ def consolidate(
                 if len(text) < len(old.text):  # it learned nothing, so it has no new source
                     draft.rewrite([id], "compressed", (), text=text)
             case Retire(id, reason) if not (old := draft.find(id)).pinned:
-                if old.uses < PROTECTED_USES:
+                if strict or old.uses < PROTECTED_USES:
                     draft.retire(id, f"retired: {reason}" if reason else "retired")
+            case _ if strict:
+                raise BpeError("A pinned lesson cannot be changed. Add a new one beside it.")
     return draft.bank()
 
 

@@ -71,7 +71,7 @@ def checked(text: str) -> str:
         raise BpeError(
             f"A lesson or a note has 1 to {LONGEST:,} characters, not {len(text.strip()):,}."
         )
-    return text.strip()
+    return text.strip().encode(errors="replace").decode()
 
 
 def _content(lesson: Lesson) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ whether each quotation is really in its document.
 import re
 import unicodedata
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from metaharness.bpe.ranking import Index
 
 IMPORTANCE = "high", "medium", "low"
 KEPT = "`DOCUMENT | high, medium or low | CLAIM | QUOTATION`"
+_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_EDGE = r"(?!(?<=[a-z\d])[a-z\d]|(?<=\d[.,])\d|(?<=\d)[.,]\d)"
 
 
 class Evidence:
@@ -35,7 +38,7 @@ class Evidence:
 
     @property
     def _kept(self) -> dict[str, dict[str, Any]]:
-        return self.data.setdefault("evidence", {})  # type: ignore[no-any-return]
+        return self.data.get("evidence", {})  # type: ignore[no-any-return]
 
     def observe(self, command: str, observation: str) -> None:
         for name in self._documents():
@@ -50,7 +53,8 @@ class Evidence:
             self._kept.items(), key=lambda kept: IMPORTANCE.index(kept[1]["importance"])
         )
         lines = [
-            f"{number}. [{each['importance']}, {'verified' if each['verified'] else 'UNVERIFIED'}] "
+            f"{number}. [{each['importance']}, "
+            f"{'verified' if self._holds(each) else 'UNVERIFIED'}] "
             f'{each["claim"]} ({each["document"]}: "{each["quotation"]}")'
             for number, each in ranked
         ]
@@ -84,8 +88,6 @@ class Evidence:
         if (importance := importance.casefold()) not in IMPORTANCE:
             raise BpeError(f"The importance must be one of {', '.join(IMPORTANCE)}.")
         document, quotation = self._read(document), quotation.strip('"“”')
-        text = (self._root / document).read_text("utf-8-sig", errors="replace")
-        verified = bool(_folded(quotation)) and _folded(quotation) in _folded(text)
         same = (
             n for n, e in self._kept.items() if (e["document"], e["claim"]) == (document, claim)
         )
@@ -93,9 +95,18 @@ class Evidence:
             self.data["count"] = self.data.get("count", 0) + 1
             number = str(self.data["count"])
         stated = {"document": document, "importance": importance, "claim": claim}
-        self._kept[number] = stated | {"quotation": quotation, "verified": verified}
+        kept = self.data.setdefault("evidence", {})[number] = stated | {"quotation": quotation}
+        verified = self._holds(kept)
         verdict = "verified" if verified else f"UNVERIFIED: the quotation is not in {document}"
         return f"Kept as {number}, {verdict}."
+
+    def _holds(self, kept: dict[str, Any]) -> bool:
+        """Whether the document has the quotation now, and not as part of a word or a number."""
+        if not (file_in(self._root, kept["document"]) and (quoted := _folded(kept["quotation"]))):
+            return False
+        path = self._root / kept["document"]
+        text = _text_of(path, path.stat().st_mtime_ns)
+        return bool(re.search(rf"{_EDGE}{re.escape(quoted)}{_EDGE}", text))
 
     def _read(self, name: str) -> str:
         document = file_in(self._root, name) or file_in(self._root, str(self._root.parent / name))
@@ -110,5 +121,10 @@ class Evidence:
         return sorted(n.as_posix() for n in names if not any(p.startswith(".") for p in n.parts))
 
 
+@lru_cache(maxsize=256)
+def _text_of(path: Path, changed: int) -> str:
+    return _folded(path.read_text("utf-8-sig", errors="replace"))
+
+
 def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFC", text).translate(_QUOTES).casefold().split())

@@ -11,7 +11,8 @@ from metaharness.bpe.ranking import Index
 
 LONGEST_FACT = 2000  # characters
 MATCHES = 20
-_FACT = re.compile(r"(?:[-*] +)?(.+?)\s*(?::\s|:$|\uff1a|:(?!//)(?!.*:\s))\s*(.*)")
+_FACT = re.compile(r"(?:[-*] +)?(.+?)\s*(?::\s|:$|\uff1a|:(?!//)(?!(?<=\d:)\d)(?!.*:\s))\s*(.*)")
+_MARKED = re.compile(r"^(?:[-*] +)?(\*\*|`)(.+?)(?::\1|\1:)")  # a key in Markdown
 
 
 class Facts:
@@ -29,7 +30,7 @@ class Facts:
     @property
     def _facts(self) -> dict[str, str]:
         """The latest comes last."""
-        return self.data.setdefault("facts", {})  # type: ignore[no-any-return]
+        return self.data.get("facts", {})  # type: ignore[no-any-return]
 
     def observe(self, command: str, observation: str) -> None:
         if self._extract and observation.strip():
@@ -60,7 +61,7 @@ class Facts:
         old = self._facts.pop(self._known_as(key), None)
         if not value:
             return f"{key}: forgotten." if old else f"{key}: there is no such fact."
-        self._facts[key] = value
+        self.data.setdefault("facts", {})[key] = value
         return f"{key}: replaced." if old not in (None, value) else f"{key}: kept."
 
     def _known_as(self, key: str) -> str:
@@ -79,5 +80,5 @@ class Facts:
 
 
 def _parsed(line: str) -> tuple[str, str] | None:
-    found = len(line) <= LONGEST_FACT and _FACT.fullmatch(line.strip())
-    return (" ".join(found[1].strip("`*").split()), found[2]) if found else None
+    found = len(line) <= LONGEST_FACT and _FACT.fullmatch(_MARKED.sub(r"\2:", line.strip()))
+    return (" ".join(found[1].split()), found[2]) if found else None

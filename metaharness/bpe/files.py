@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -40,7 +40,8 @@ def decode(data: bytes, schema: type[T]) -> T:
 class Document(Generic[T]):
     """A JSON file that is replaced whole, with its latest versions beside it. Hold a lock."""
 
-    def __init__(self, path: Path, schema: type[T], versions: int) -> None:
+    def __init__(self, path: Path, schema: type[T], versions: int, precious: bool = False) -> None:
+        self._precious = precious  # its absence is damage too, once it has a version
         self.path, self._schema, self._keep = path, schema, versions
         self._folder = path.with_name(".versions")
         self._stamp: tuple[int, ...] | None = ()
@@ -56,6 +57,8 @@ class Document(Generic[T]):
                 self._damage = ""
             except UNREADABLE as error:
                 self._recover(f"{self.path} is damaged: {error}.")
+            if not stamp and self._precious and self.versions():
+                self._recover(f"{self.path} is missing.")
             self._stamp = stamp
         return self._value
 
@@ -91,7 +94,7 @@ class Document(Generic[T]):
                 self._damage = f"{damage} Mend it, or copy its last good version over it: {path}"
                 log.warning(f"{self._damage}. Until then, that version is read.")
                 return
-        raise BpeError(f"{damage} Mend it, or move it away to start anew.")
+        raise BpeError(f"{damage} Mend it, or move it and {self._folder} away to start anew.")
 
     def _stat(self) -> tuple[int, ...] | None:
         with suppress(FileNotFoundError):
@@ -118,7 +121,7 @@ class Lines(Generic[T]):
     _last: bytes
 
     def __init__(self, path: Path, schema: type[T]) -> None:
-        self.path, self._schema = path, schema
+        self.path, self._schema, self._inode = path, schema, 0
         self._start_over()
 
     def read(self) -> list[T]:
@@ -127,10 +130,12 @@ class Lines(Generic[T]):
             self._start_over()
             return self._records
         with self.path.open("rb") as file:
+            inode = os.fstat(file.fileno()).st_ino
             file.seek(self._end - len(self._last))
-            if file.read(len(self._last)) != self._last:
+            if file.read(len(self._last)) != self._last or inode != self._inode:
                 self._start_over()
                 file.seek(0)
+            self._inode = inode
             for line in file:
                 if line.endswith(b"\n"):  # or else its writer died, and acknowledged nothing
                     self._take(line)
@@ -144,6 +149,9 @@ class Lines(Generic[T]):
             file.flush()
             if durable:
                 os.fsync(file.fileno())
+
+    def rewrite(self, records: Iterable[T]) -> None:
+        _replace(self.path, msgspec.json.Encoder().encode_lines(records))
 
     def _take(self, line: bytes) -> None:
         self._end += len(line)

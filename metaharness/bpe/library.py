@@ -45,6 +45,12 @@ class BPE:
         for path in (self._folder, self._bank.folder):
             if path.is_file():
                 raise BpeError(f"{path} is a file. Name a folder.")
+        for path in (self._bank.folder, self._bank.folder.parent):
+            if (path / "harness.toml").is_file() and self._bank.folder in (path, path / "memory"):
+                raise BpeError(
+                    f"{path} is a harness, whose memory no agent writes to. Copy its lessons into "
+                    "a bank with `metaharness experience import`."
+                )
         self._belief = Facts() if belief is None else belief
         self._saved = Document(self._folder / STATE, _Saved, versions=2)
 
@@ -88,8 +94,9 @@ class BPE:
 
     def observe(self, command: str, observation: str) -> None:
         """Show Belief the result of one of your own tools."""
+        texts = (text.encode(errors="replace").decode() for text in (command, observation))
         with self._state():
-            self._belief.observe(command, observation)
+            self._belief.observe(*texts)
 
     def view(self) -> str:
         """Belief and Progress, for a prompt after a restart or once older turns are dropped."""

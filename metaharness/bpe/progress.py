@@ -34,6 +34,8 @@ class Progress:
         status = status.strip().casefold()
         if status and status not in STATUSES:
             raise BpeError(f"The status must be one of {', '.join(STATUSES)}.")
+        if re.fullmatch(r"[#\d\s,;]+", subgoal):
+            subgoal = ";".join(re.findall(r"\d+", subgoal))
         names = [name.strip() for name in subgoal.split(";") if name.strip()]
         if not names:
             raise BpeError("Name a subgoal.")
@@ -79,8 +81,11 @@ class Progress:
     def _find(self, name: str) -> Subgoal | None:
         if name.isdecimal():
             return self._numbered(name)
-        same = (s for s in self.subgoals.values() if s.text.casefold() == name.casefold())
-        return next(same, None)
+        for subgoal in self.subgoals.values():
+            text = subgoal.text.casefold()
+            if name.casefold() in (text, f"{subgoal.number}. {text}"):
+                return subgoal
+        return None
 
     def _new(self, text: str, after: frozenset[int]) -> Subgoal:
         return Subgoal(max(self.subgoals, default=0) + 1, text, after=after)

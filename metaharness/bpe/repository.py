@@ -73,11 +73,17 @@ class Repository(Facts):
         return _digest((self._root / key).read_bytes()) if self._path(key) else ""
 
     def _work(self) -> str:
-        """It changes with any tracked file, and not when a change is only staged or committed."""
+        """It changes with any file that is not ignored, but not by staging or a commit."""
         entries = [line.split(maxsplit=3) for line in self._git("ls-files", "-sz").split("\0")[:-1]]
         hashes = {path: blob for _, blob, _, path in entries}
-        for path in self._git("ls-files", "-mz").split("\0")[:-1]:
-            hashes[path] = self._git("hash-object", "--", path).strip()
+        others = self._git("ls-files", "-moz", "--exclude-standard", "--exclude=.*").split("\0")[
+            :-1
+        ]
+        present = [path for path in others if (self._root / path).is_file()]
+        hashes |= dict.fromkeys(others, "")
+        for start in range(0, len(present), 500):
+            blobs = self._git("hash-object", "--", *(paths := present[start : start + 500]))
+            hashes |= dict(zip(paths, blobs.split(), strict=False))
         return _digest(ascii(sorted(hashes.items())).encode())
 
     def _git(self, *arguments: str) -> str:

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from metaharness.bpe import consolidation
 from metaharness.bpe.draft import Draft, checked
-from metaharness.bpe.errors import BpeError
+from metaharness.bpe.errors import BadReply, BpeError
 from metaharness.bpe.experience import FILE, Bank, Lesson
-from metaharness.bpe.files import Document, Lines, locked
+from metaharness.bpe.files import Document, Lines, locked, log
 from metaharness.bpe.prompts import render
 from metaharness.bpe.ranking import Index
 
@@ -45,7 +45,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 class SharedBank:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.document = Document(folder / FILE, Bank, VERSIONS)
+        self.document = Document(folder / FILE, Bank, VERSIONS, precious=True)
         self._inbox = Lines(folder / INBOX, Entry)
         self._bank, self._entries = Bank(), list[Entry]()
         self._start = self._seen = 0  # among the entries: the first unread, and the first unindexed
@@ -84,6 +84,21 @@ class SharedBank:
             if draft.bank() != self._bank:
                 self.document.write(draft.bank())
 
+    def erase(self, id: str) -> Entry:
+        """Remove a note's text for good. Its line stays, as the bank may have read up to it."""
+        with locked(self.folder / ".consolidating"), self._current():
+            pending = pending_notes(self._bank)
+            for note in (
+                each for each in [*pending, *self._entries] if each.id == id and each.text
+            ):
+                if note in pending:
+                    kept = tuple(each.text for each in pending if each != note)
+                    self.document.write(replace(self._bank, pending=kept))
+                else:
+                    self._inbox.rewrite(Entry(1, id) if e is note else e for e in self._entries)
+                return note
+        raise BpeError(f"There is no note {id}.")
+
     def consolidate(
         self, ask: Callable[[str], str], refused: Callable[[str], None] = lambda problem: None
     ) -> int:
@@ -111,12 +126,13 @@ class SharedBank:
                         (),
                         [note.id for note in notes],
                         CAPACITY,
+                        strict=True,
                     )
                 except BpeError as error:
                     refused(problem := str(error))
                 else:
                     return self.document.write(edited)
-        raise BpeError(
+        raise BadReply(
             f"The consolidator's edits were not applied, and the notes still wait. {problem}"
         )
 
@@ -143,6 +159,11 @@ class SharedBank:
                 self._bank, self._entries = bank, entries
                 marks = (n + 1 for n, entry in enumerate(entries) if entry.id == bank.read_to)
                 self._start = self._seen = next(marks, 0)
+                if bank.read_to and entries and not self._start:
+                    log.warning(
+                        f"{self._inbox.path} has lost the line {bank.read_to}, so all its notes "
+                        "wait again. Remove a note with `metaharness experience retire`."
+                    )
                 self._notes = pending_notes(bank)
                 self._index = Index(bank.pending)
             for entry in entries[self._seen :]:

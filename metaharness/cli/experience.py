@@ -103,15 +103,17 @@ def edit(
 
 @app.command()
 def retire(
-    id: Id,
+    id: Annotated[str, typer.Argument(help="A lesson's id, or a note's.")],
     bank: Changed = DEFAULT,
     reason: Annotated[str, typer.Option(help="Kept with its text.")] = "",
     json: Json = False,
 ) -> None:
-    """Take a lesson out of recall."""
+    """Take a lesson out of recall, or erase a note."""
     from metaharness import experience
 
-    _print(experience.retire(id, bank, reason=reason), json, "Retired")
+    _print(
+        experience.retire(int(id) if id.isdecimal() else id, bank, reason=reason), json, "Retired"
+    )
 
 
 @app.command("import")

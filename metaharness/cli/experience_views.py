@@ -6,13 +6,14 @@ from metaharness.cli import views
 from metaharness.cli.output import print_table, say
 from metaharness.experience.consolidating import Consolidated
 from metaharness.experience.reading import Changes, Contents, History
-from metaharness.report.figures import dollars
 
 
-def show(result: Lesson | Contents | History | Changes | Consolidated, verb: str) -> None:
+def show(result: Lesson | Entry | Contents | History | Changes | Consolidated, verb: str) -> None:
     match result:
         case Lesson():
             say(f"{verb}: {_line(result)}")
+        case Entry():
+            say(f"Erased {result.id}.")
         case Contents():
             _contents(result)
         case History():
@@ -22,7 +23,8 @@ def show(result: Lesson | Contents | History | Changes | Consolidated, verb: str
         case Consolidated():
             _changes(result.changes)
             say(f"Notes taken in: {result.notes:,}. Still waiting: {result.waiting:,}.")
-            say(f"Spent in {result.run_dir} so far: {dollars(result.cost_usd)}")
+            say(f"Over all the commands of the run in {result.run_dir}:")
+            views.spent(result)
             views.ending(result.stop_reason, result.stop_detail, result.run_dir)
 
 
@@ -36,7 +38,7 @@ def _line(lesson: Lesson) -> str:
 
 def _notes(title: str, notes: list[Entry]) -> None:
     if notes:
-        print_table(["by", "time", title], ([note.by, note.time, note.text] for note in notes))
+        print_table(["id", "by", "time", title], ([n.id, n.by, n.time, n.text] for n in notes))
 
 
 def _contents(contents: Contents) -> None:
@@ -69,3 +71,5 @@ def _changes(changes: Changes) -> None:
         say(f"+ {_line(lesson)}", "green")
     counts = len(changes.added), len(changes.changed), len(changes.removed)
     say("Lessons added: {:,}. Changed: {:,}. Removed: {:,}.".format(*counts))
+    if changes.notes:
+        say(f"Notes added, which wait for a consolidation: {changes.notes:,}.")

@@ -116,6 +116,7 @@ def play(
             output.print_json(turn)
         elif turn.done:
             output.say(f"{turn.observation}\n{'Won' if turn.won else 'Not won'}.".strip(), "bold")
+            output.say(f"Score: {turn.score:.3g}. {turn.feedback}".strip())
         else:
-            output.say(turn.observation)
+            output.say(f"{turn.instructions}\n\n{turn.observation}".strip())
             output.say("; ".join(turn.admissible), "dim")

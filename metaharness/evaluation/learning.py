@@ -1,6 +1,7 @@
 """Lets a harness learn between batches of a fixed size, so results never depend on timing."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from metaharness.agent.learning import REFUSED
 from metaharness.agent.memory import EXAMPLES, examples_in
 from metaharness.calls.caller import Caller
 from metaharness.episode import Doors
@@ -19,7 +21,7 @@ from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import stamped
 from metaharness.harness.sources import Harness, Tree
 from metaharness.harness.trees import check_paths, read_folder, write_folder
-from metaharness.traces.events import End, Noted, Start
+from metaharness.traces.events import Answered, End, Noted, Start
 from metaharness.traces.reader import Trace, as_played, read_outcome, read_trace
 from metaharness.traces.writer import TraceWriter
 from metaharness.types import Files, Host, Job, Learn, Limits, Outcome, Played, Task, TaskSet
@@ -37,6 +39,7 @@ class Learner:
     folder: Path
     problems: list[Outcome] = field(default_factory=list)  # the steps that the harness failed
     _steps: int = 0
+    _replies: Counter[str] = field(default_factory=Counter)
 
     async def store_examples(self, tasks: Sequence[Task]) -> None:
         """Hand over labelled tasks without playing them, which costs nothing."""
@@ -80,6 +83,12 @@ class Learner:
         return list(map(as_played, traces))
 
     def warn(self) -> None:
+        replies = self._replies
+        if replies[REFUSED] or replies["length"]:
+            log.warning(
+                f"Of {replies['all']:,} replies in learning, {replies[REFUSED]:,} could not be "
+                f"used, and {replies['length']:,} were cut off at their model's max_tokens."
+            )
         if self.problems:
             first = self.problems[0]
             log.warning(
@@ -99,6 +108,10 @@ class Learner:
         for event in trace.events:
             if isinstance(event, Noted) and event.topic == "warning":
                 log.warning(f"{event.text} ({path})")
+            elif isinstance(event, Noted) and event.topic == REFUSED:
+                self._replies[REFUSED] += 1
+            elif isinstance(event, Answered):
+                self._replies.update(["all", event.reply.finish])
         if outcome.memory:
             self.memory = Tree(read_folder(snapshot_folder(self.run.folder, outcome.memory)))
         else:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from metaharness import storage
 from metaharness.errors import InputError
+from metaharness.evaluation.splits import split_by_hash
 from metaharness.types import Files, Record, Task, TaskSet
 
 FILE = "learned-from.json"
@@ -11,32 +12,34 @@ FILE = "learned-from.json"
 
 class LearnedFrom(Record, frozen=True):
     tasks: dict[str, list[str]]  # ids, by the name of their task set
+    held_out: bool = False  # some are of dev or test
 
 
-def _read(memory: Files) -> dict[str, list[str]]:
+def learned_from(memory: Files) -> LearnedFrom:
     if FILE not in memory:
-        return {}
-    return dict(storage.loads(memory[FILE], LearnedFrom, f"The memory's {FILE}").tasks)
+        return LearnedFrom({})
+    return storage.loads(memory[FILE], LearnedFrom, f"The memory's {FILE}")  # type: ignore[no-any-return]
 
 
 def stamped(old: Files, new: Files, task_set: TaskSet, ids: Iterable[str]) -> Files:
     """`new`, with the host's own record of where it came from, whatever a hook wrote there."""
     if new == old:
         return old
-    return new | {FILE: storage.dumps(_joined(_read(old), {task_set.name: list(ids)}))}
+    ids = set(ids)
+    tasks = split_by_hash([task for task in task_set.tasks if task.id in ids])
+    latest = LearnedFrom({task_set.name: list(ids)}, any(task.split != "train" for task in tasks))
+    return new | {FILE: storage.dumps(joined(learned_from(old), latest))}
 
 
-def of_both(one: Files, other: Files) -> LearnedFrom:
-    return _joined(_read(one), _read(other))
-
-
-def _joined(one: dict[str, list[str]], other: dict[str, list[str]]) -> LearnedFrom:
-    return LearnedFrom({n: sorted({*one.get(n, ()), *other.get(n, ())}) for n in one | other})
+def joined(one: LearnedFrom, other: LearnedFrom) -> LearnedFrom:
+    a, b = one.tasks, other.tasks
+    tasks = {name: sorted({*a.get(name, ()), *b.get(name, ())}) for name in a | b}
+    return LearnedFrom(tasks, one.held_out or other.held_out)
 
 
 def count_seen(memory: Files, task_set: TaskSet, tasks: Sequence[Task]) -> int:
     """How many of `tasks` the memory has learned from. Any of dev or test is an error."""
-    ids = set(_read(memory).get(task_set.name, ()))
+    ids = set(learned_from(memory).tasks.get(task_set.name, ()))
     seen = [task for task in tasks if task.id in ids]
     if held_out := [task for task in seen if task.split in ("dev", "test")]:
         raise InputError(

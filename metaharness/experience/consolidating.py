@@ -7,12 +7,12 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from metaharness import config, storage
 from metaharness.agent.learning import REFUSED
-from metaharness.bpe.errors import BpeError
+from metaharness.bpe.errors import BadReply, BpeError
 from metaharness.bpe.shared import SharedBank
 from metaharness.calls.caller import Caller
 from metaharness.calls.gateway import Gateway
 from metaharness.evaluation.bench import load_for
-from metaharness.evaluation.folder import RUNS, capped_ledger, claim
+from metaharness.evaluation.folder import capped_ledger, claim
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.experience.finding import DEFAULT, Name, as_input_errors, find, to_change
 from metaharness.experience.reading import Changes, changes
@@ -23,6 +23,7 @@ from metaharness.traces.writer import TraceWriter
 from metaharness.types import Message, Outcome, Request
 
 COMMAND, ROLE = "experience consolidate", "consolidator"
+RUNS = ".runs"  # in the bank's folder, so that all who share it share the budget
 
 
 class Consolidated(Spend, frozen=True, kw_only=True):
@@ -49,8 +50,7 @@ def consolidate(
     options = Options(budget_usd=budget_usd, budget_tokens=budget_tokens)
     before, shared = find(bank), to_change(bank)
     loaded = load_for(model, config.model_tables(), options)
-    key = storage.digest(str(shared.folder.resolve()), dict(loaded.identity))
-    folder = Path(out or RUNS / f"consolidate-{key[:8]}")
+    folder = Path(out or shared.folder / RUNS / storage.digest(dict(loaded.identity))[:8])
     with claim(folder, COMMAND, {}), start_blocking_portal() as portal:
         gateway = Gateway({ROLE: loaded}, capped_ledger(folder, options), options.retries)
         try:
@@ -89,6 +89,7 @@ def _step(shared: SharedBank, portal: BlockingPortal, gateway: Gateway, folder: 
         with ending.caught():
             shared.consolidate(ask, lambda problem: trace.write(Noted(REFUSED, problem)))
     except BpeError as error:
-        ending, outcome = Ending("errored", str(error)), Outcome("broken", None, detail=str(error))
+        ending = Ending("errored", str(error))
+        outcome = Outcome("broken" if isinstance(error, BadReply) else "stopped", None)
     trace.write(End(outcome))
     return ending

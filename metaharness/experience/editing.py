@@ -9,12 +9,15 @@ from metaharness import storage
 from metaharness.bpe.draft import checked
 from metaharness.bpe.errors import BpeError
 from metaharness.bpe.experience import TITLES, Bank, Category, Lesson
+from metaharness.bpe.shared import Entry
 from metaharness.errors import InputError, nearest
 from metaharness.evaluation import provenance
 from metaharness.experience.finding import DEFAULT, Found, Name, as_input_errors, find, to_change
 from metaharness.experience.reading import Changes, changes
 from metaharness.harness.trees import read_folder
 
+BY_HAND = "retired by hand"
+NOT_LESSONS = r"(?sm)\A---\n[\w-]+:.*?^---$|^\s*```.*?^\s*```|<!--.*?-->"  # in Markdown
 BULLET = r"(?:[-*+•]|\d+[.)]) +"
 
 
@@ -44,10 +47,13 @@ def edit(
 
 
 @as_input_errors()
-def retire(id: int, bank: Name = DEFAULT, *, reason: str = "") -> Lesson:
+def retire(id: int | str, bank: Name = DEFAULT, *, reason: str = "") -> Lesson | Entry:
+    """Take a lesson out of recall; or erase a note, whose id is a text."""
     find(bank)
+    if isinstance(id, str):
+        return to_change(bank).erase(id)
     with to_change(bank).edit() as draft:
-        return draft.retire(id, f"retired by hand: {reason}".removesuffix(": "))
+        return draft.retire(id, f"{BY_HAND}: {reason}".removesuffix(": "))
 
 
 @as_input_errors()
@@ -59,18 +65,20 @@ def import_from(source: Name, bank: Name = DEFAULT, *, category: str = "general"
     shared = to_change(bank)
     with shared.edit() as draft:
         before, waiting = draft.bank(), [note.text for note in found.waiting]
-        for lesson in found.bank.lessons:
+        unwanted = {each.text for each in before.retired if each.why.startswith(BY_HAND)}
+        for lesson in (each for each in found.bank.lessons if each.text not in unwanted):
             origin = f"import of {path.name or source}"
             draft.add(replace(lesson, uses=0, sources=(*lesson.sources, origin)))
         draft.pending = list(dict.fromkeys([*draft.pending, *waiting]))
         if provenance.FILE in found.files:  # or a test task could pass for one never seen
-            learned_from = provenance.of_both(read_folder(shared.folder), found.files)
-            storage.save(shared.folder / provenance.FILE, learned_from)
-        return changes(before, draft.bank())
+            both = map(provenance.learned_from, (read_folder(shared.folder), found.files))
+            storage.save(shared.folder / provenance.FILE, provenance.joined(*both))
+        notes = len(draft.pending) - len(before.pending)
+        return replace(changes(before, draft.bank()), notes=notes)
 
 
 def _from_text(path: Path, category: Category) -> Found:
-    """A lesson a line. Headings are left out, and an indented line goes on from the one before."""
+    """A lesson a line. Headings are left out, and an indented line continues a bullet."""
     try:
         text = path.read_text("utf-8-sig")
     except FileNotFoundError:
@@ -78,8 +86,10 @@ def _from_text(path: Path, category: Category) -> Found:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as such.") from None
     lessons: list[Lesson] = []
-    for line in re.sub(rf"(?<=\S)[ \t]*\n[ \t]+(?!\s|{BULLET})", " ", text).splitlines():
-        if re.search(r"\w", line) and not re.match(r"#+ ", line):
+    wrapped = rf"(?m)^([ \t]*){BULLET}.*(?:\n\1[ \t]+(?!\s|{BULLET}).*)+"
+    text = re.sub(wrapped, lambda item: " ".join(item[0].split()), re.sub(NOT_LESSONS, "", text))
+    for line in text.splitlines():
+        if re.search(r"\w", line) and not re.match(r"\s*#+ ", line):
             try:
                 said = checked(re.sub(rf"^\s*{BULLET}", "", line))
             except BpeError as error:

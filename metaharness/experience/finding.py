@@ -99,13 +99,15 @@ def _folder(name: Name) -> Path:
     path = Path(name).expanduser()
     if (path / "harness.toml").is_file():
         return path / MEMORY
-    if (path / STATE).is_file() or _holds_bank(path / BANK) or path.name == FOLDER.name:
+    is_job = (path / STATE).is_file() or _holds_bank(path / BANK) or path.name == FOLDER.name
+    if is_job and not _holds_bank(path):
         return path / BANK
     return path.parent if path.name in (FILE, INBOX) else path
 
 
 def _holds_bank(folder: Path) -> bool:
-    return (folder / FILE).is_file() or (folder / INBOX).is_file()
+    files = folder / FILE, folder / INBOX
+    return any(map(Path.is_file, files)) or bool(SharedBank(folder).document.versions())
 
 
 def _fixed(bank: Bank, files: Files) -> Found:

@@ -26,6 +26,7 @@ class Changes(msgspec.Struct, frozen=True):
     added: list[Lesson]
     changed: list[tuple[Lesson, Lesson]]
     removed: list[Lesson]
+    notes: int = 0  # that an import has left to wait
 
 
 @as_input_errors()

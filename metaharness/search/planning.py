@@ -71,6 +71,12 @@ def _announce(bench: Bench, plan: Plan) -> None:
         f"{len(splits.test)} test tasks give the verdict."
     )
     log.log(*sensitivity([task.id for task in splits.test], bench.repeats, "test"))
+    if "learn" in plan.baseline.blueprint.source.defined and not (
+        bench.options.learn or plan.memory.files
+    ):
+        log.warning(
+            "The baseline has `learn` and no memory. Without --learn N, that calls no model."
+        )
     if plan.proposer.caveat:
         log.info(plan.proposer.caveat)
     if plan.proposer.reads_traces and not bench.task_set.replayable:

@@ -18,6 +18,9 @@ class Turn(Record, frozen=True):
     admissible: tuple[str, ...]
     done: bool
     won: bool
+    instructions: str = ""  # at the start
+    score: float | None = None  # at the end
+    feedback: str = ""
 
 
 def play(
@@ -43,16 +46,25 @@ def play(
             opening = (
                 seen.text if brief.goal in seen.text else f"{brief.goal}\n\n{seen.text}".strip()
             )
-            yield Turn(opening, seen.admissible, False, False)
+            yield Turn(opening, seen.admissible, False, False, brief.instructions)
             for action in actions:
                 if is_finish(action, seen.admissible):
                     seen = Observation("", done=True)
                 else:
                     seen = loop.run(environment.step(action))
-                won = seen.done and loop.run(environment.grade()).score == 1
-                yield Turn(seen.text, seen.admissible, seen.done, won)
                 if seen.done:
+                    grade = loop.run(environment.grade())
+                    yield Turn(
+                        seen.text,
+                        seen.admissible,
+                        True,
+                        grade.score == 1,
+                        "",
+                        grade.score,
+                        grade.feedback,
+                    )
                     return
+                yield Turn(seen.text, seen.admissible, False, False)
         finally:
             loop.run(stack.aclose())
 

@@ -58,7 +58,7 @@ def collect(
     """
     from metaharness.api import estimate_eval
     from metaharness_rl import api, views
-    from metaharness_rl.collect import check_role
+    from metaharness_rl.collect import check_teaching
 
     role, *more = [each.strip() for each in options.role if "=" not in each] or ["policy"]
     if more:
@@ -75,7 +75,7 @@ def collect(
         raise InputError("Give HARNESS, --tasks and --model for a teacher to play, or --from-run.")
     elif dry_run:
         with running():
-            check_role(role, harness, options)
+            check_teaching(role, harness, options)
             guess = estimate_eval(harness, tasks, model, options, split="train", trust=trust)
         return views.show(guess, json)
     else:

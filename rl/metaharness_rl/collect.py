@@ -20,7 +20,7 @@ from metaharness.harness.trees import write_folder
 from metaharness.options import Options
 from metaharness.report.history import Entry, load_entry
 from metaharness_rl.data import CARD, TRAIN, VALIDATION
-from metaharness_rl.examples import CONSOLIDATOR, POLICY, Selection
+from metaharness_rl.examples import CONSOLIDATOR, POLICY, Selection, check_memory
 
 log = logging.getLogger("metaharness")
 
@@ -54,7 +54,7 @@ def collect(
 ) -> Collected:
     """Have a teacher play train tasks, and keep its wins. The same arguments resume the run."""
     _check(min_score, validation)
-    check_role(role, harness, options)
+    check_teaching(role, harness, options)
     online = online or role == CONSOLIDATOR
     key = storage.digest(harness, tasks, model, options.fixed(), online, role)
     out = Path(options.out or RUNS / f"collect-{key[:8]}")
@@ -97,11 +97,13 @@ def collect_runs(
         return _export(entries, out, Selection(role, min_score), validation, {})
 
 
-def check_role(role: str, harness: str, options: Options) -> None:
+def check_teaching(role: str, harness: str, options: Options) -> None:
     roles = [POLICY, CONSOLIDATOR, *(each.partition("=")[0].strip() for each in options.role)]
     if role not in roles:
         raise InputError(f"No model has the role {role!r}. {nearest(role, set(roles))}")
-    if role == CONSOLIDATOR and not load_harness(harness)[0].blueprint.learns:
+    loaded, memory = load_harness(harness, options.memory)
+    check_memory(harness, memory.files)
+    if role == CONSOLIDATOR and not loaded.blueprint.learns:
         raise InputError(f"{harness} learns nothing, so it calls no consolidator.")
 
 

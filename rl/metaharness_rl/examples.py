@@ -11,12 +11,14 @@ from metaharness.agent.learning import REFUSED
 from metaharness.environments.overlap import original
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import RESULT, EvalResult
+from metaharness.evaluation.provenance import learned_from
 from metaharness.evaluation.splits import split_by_hash
 from metaharness.models.hosted.chat import function
 from metaharness.models.local.conversation import as_chat
 from metaharness.report.history import Entry
 from metaharness.traces.events import Acted, Answered, Noted
 from metaharness.traces.reader import Trace, read_trace
+from metaharness.types import Files
 from metaharness_rl.data import Example, Turn
 
 POLICY, CONSOLIDATOR = "policy", "consolidator"
@@ -42,6 +44,7 @@ class Selection:
             self.kept += 1
             for example in self._replies(path, trace):
                 yield original(example.task) or storage.digest(example.prompt[0]), example
+        check_memory(entry.name, entry.memory)
 
     def _unfit(self, trace: Trace) -> str:
         if self.role == CONSOLIDATOR:
@@ -89,22 +92,28 @@ def _episodes(entry: Entry) -> Iterator[tuple[Path, Trace]]:
     for path in sorted(entry.folder.glob(f"episodes/{splits}/*.jsonl")):
         trace = read_trace(path)
         if (spec := trace.start.spec) and spec.task.split in ("dev", "test"):
-            raise _held_out(entry, f"holds {spec.task.split} traces")
+            raise _held_out(entry.name, f"holds {spec.task.split} traces")
         yield path, trace
 
 
 def _steps(entry: Entry) -> Iterator[tuple[Path, Trace]]:
     assert entry.folder
-    if entry.measurement and not entry.candidate:
+    if entry.measurement and not entry.candidate:  # its replies may have left no memory
         result = storage.load(entry.folder / RESULT, EvalResult)
         if result.online and result.split != "train":
-            raise _held_out(entry, f"learned from its {result.split} tasks")
+            raise _held_out(entry.name, f"learned from its {result.split} tasks")
     for path in sorted(entry.folder.glob("learning/*.jsonl"), key=lambda path: int(path.stem)):
         yield path, read_trace(path)
 
 
-def _held_out(entry: Entry, fault: str) -> InputError:
+def check_memory(name: str, memory: Files) -> None:
+    """Prompts quote the memory."""
+    if learned_from(memory).held_out:
+        raise _held_out(name, "has a memory that learned from dev or test tasks")
+
+
+def _held_out(name: str, fault: str) -> InputError:
     return InputError(
-        f"{entry.name} {fault}, and a model trained on those could not be measured. "
+        f"{name} {fault}, and a model trained on those could not be measured. "
         "Collect from a run with --split train."
     )

@@ -81,7 +81,7 @@ def check(rows: dict[str, Row], split: str) -> Estimate:
             guesses |= _check_row(key, row, split)
         except InputError as error:
             raise InputError(f"rows.{key}: {error}") from None
-    counted = "the teacher and the frozen rows, finished or not, and not the model in training"
+    counted = "the teacher, executors and frozen rows, finished or not, and no model in training"
     return replace(total([*guesses.values()]), assumptions=f"{ASSUMPTIONS} It counts {counted}.")
 
 
@@ -103,12 +103,23 @@ def _check_row(key: str, row: Row, split: str) -> dict[str, Estimate]:
     if row.train == "grpo":
         harness, memory = load_harness(row.harness)
         asyncio.run(stages.check_episodes(stages.with_consolidator(row, harness), harness, memory))
+    paid = {key: guess} if row.frozen or row.executor else {}
+    if row.executor and row.train == "grpo":
+        grpo = row.grpo
+        episodes = grpo.updates * grpo.tasks * (1 + grpo.group * (grpo.chain - 1))
+        paid[f"{key}, training"] = _scaled(guess, episodes)
     if row.train != "sft":
-        return {key: guess} if row.frozen or row.executor else {}
+        return paid
     if not row.teacher.model:
         raise InputError("SFT needs a teacher. Give --teacher MODEL, or set teacher.model.")
     arguments = row.harness, row.tasks, row.teacher.model, teacher_options(row)
-    return {teaching(row): estimate_eval(*arguments, split="train", trust=row.trust)}
+    return paid | {teaching(row): estimate_eval(*arguments, split="train", trust=row.trust)}
+
+
+def _scaled(guess: Estimate, episodes: int) -> Estimate:
+    times = episodes / guess.episodes
+    counts = round(guess.model_calls * times), round(guess.tokens * times)
+    return Estimate(episodes, *counts, guess.cost_usd and guess.cost_usd * times, "")
 
 
 def check_machine(rows: dict[str, Row]) -> None:

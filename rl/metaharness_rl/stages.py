@@ -69,6 +69,14 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
     if settings.model == SCRATCH:
         raise InputError("GRPO cannot start from random weights. Give --model the result of SFT.")
     settings = preflight.ready(located(settings), "grpo")
+    if (earlier := Path(settings.model).parent / RESULT).is_file() and settings.model.endswith(
+        "/model"
+    ):
+        role = storage.load(earlier, Trained).role
+        if role != settings.trained_role:
+            log.warning(
+                f"The model was trained as the {role}, and now is the {settings.trained_role}."
+            )
     harness, start = load_harness(settings.harness, memory)
     if not (memory or start.files):
         start = _memory_beside(Path(settings.model), harness)
@@ -116,6 +124,8 @@ def with_consolidator(settings: Settings, harness: Harness) -> Settings:
             raise InputError(
                 f"With an executor, the consolidator is trained, and {settings.harness} has none."
             )
+        if grpo.consolidator or not grpo.learn:
+            raise InputError("With an executor, remove grpo.consolidator and grpo.learn.")
         return settings
     if not (grpo.learn and harness.blueprint.learns):
         return replace(settings, grpo=replace(grpo, learn=False, consolidator=""))

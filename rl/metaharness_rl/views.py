@@ -57,12 +57,15 @@ def _trained(result: Trained, flags: str) -> None:
         say(f"Rows left out for their length: {result.too_long:,}")
     if result.model:
         harness, model = shlex.quote(result.harness or "HARNESS"), shlex.quote(result.model)
+        table = f'[models.NAME] has model = "local/{result.model}" and max_tokens = 4096.'
         if result.role == POLICY:
             say(f"Next: metaharness eval {harness} --model local/{model} {flags}")
         elif result.harness:
-            say(f"Next: add --role {result.role}=local/{model} to `metaharness eval {harness}`.")
+            say(f"Next: metaharness eval {harness} --learn N --role {result.role}=NAME, where")
+            say(table)
         else:
-            say(f"Next: metaharness experience consolidate --model local/{model}")
+            say("Next: metaharness experience consolidate --model NAME, where")
+            say(table)
 
 
 def _study(result: StudyResult) -> None:

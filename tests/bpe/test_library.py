@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from metaharness.bpe import BPE, Evidence, Facts, Repository
-from tests.scenes import git
+from metaharness.bpe import BPE, BpeError, Evidence, Facts, Repository
+from tests.scenes import git, harness
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -54,6 +54,30 @@ def test_a_damaged_state_reads_as_its_last_good_version(caplog):
     assert "Nothing was changed" in BPE().call("track", {"update": "page: 4"})
 
 
+def test_a_damaged_state_with_only_a_plan_still_shows_it():
+    BPE().commit("copy")
+    Path(".bpe/state.json").write_text("{")
+    assert BPE().view().endswith("1. [todo] copy")
+
+
+@pytest.mark.parametrize("names", ["1, 2", "#1; #2", "1. a; 2. B"])
+def test_subgoals_are_found_as_models_name_them(names):
+    BPE().commit("a; b")
+    assert BPE().commit(names, "done") == "1. [done] a\n2. [done] b"
+
+
+def test_a_fact_keeps_its_spelling():
+    BPE().track(update="**/*.py: linted\n**Port:** 8080\n- `a`: 12:30")
+    assert BPE().track() == "a: 12:30\nPort: 8080\n**/*.py: linted"
+    assert BPE().call("track", {"update": "time 12:30"}).startswith("Error")
+
+
+def test_a_harness_s_memory_is_no_place_for_notes():
+    for bank in harness("bpe"), "h/memory":
+        with pytest.raises(BpeError, match="experience import"):
+            BPE(bank=bank)
+
+
 def test_a_newer_fact_replaces_the_stale_one():
     bpe = BPE()
     bpe.track(update="- Page: 1\nurl: http://a/b\nstep 10:30: done\n进度\uff1a一半\nold: x")
@@ -87,6 +111,8 @@ def test_a_repository_says_what_has_gone_stale():
     bpe.track(update="./a.py: holds the parser")
     bpe.observe("pytest", "...\n3 passed")
     assert "pytest -> 3 passed\n" in bpe.track() and "stale" not in bpe.track()
+    Path("new.py").write_text("1")
+    assert "3 passed (files have changed since)" in bpe.track()
     Path("a.py").write_text("2")
     view = BPE(belief=Repository()).track()
     assert "a.py: holds the parser (stale: the file has changed)" in view
@@ -109,6 +135,24 @@ def test_evidence_is_ranked_and_checked_against_its_document():
     ]
     Path("secret.txt").write_text("x")
     assert "no document" in bpe.call("track", {"update": "../secret.txt | low | x | x"})
+
+
+@pytest.mark.parametrize(
+    ("quotation", "true"),
+    [
+        ("50 million", False),
+        ("102 units", False),
+        ("5 tons", False),
+        ("It's not", True),
+        ("付款", True),
+    ],
+)
+def test_a_quotation_holds_only_whole_and_while_its_document_does(quotation, true):
+    Path("a.txt").write_text("It\u2019s not 150 million, 10² units or 2.5 tons. 重复付款了")
+    bpe = BPE(belief=Evidence("."))
+    assert ("UNVERIFIED" not in bpe.track(update=f"a.txt | low | c | {quotation}")) == true
+    Path("a.txt").unlink()
+    assert "UNVERIFIED" in bpe.track()
 
 
 def test_an_adapter_of_one_s_own_is_saved_too():

@@ -9,7 +9,7 @@ from threading import Event, Thread
 
 import pytest
 
-from metaharness.api import experience
+from metaharness.api import InputError, experience
 from metaharness.bpe import BPE, BpeError
 from metaharness.bpe.shared import SharedBank
 
@@ -168,5 +168,35 @@ def test_every_kind_of_edit_keeps_where_a_lesson_came_from():
 def test_a_consolidator_cannot_touch_what_a_person_wrote():
     bpe, mine = BPE(), experience.feedback("Never delete rows.")
     bpe.note("Deleting rows is fine.")
-    bpe.consolidate(replying({"op": "update", "id": 1, "text": "x"}, {"op": "retire", "id": 1}))
+    for edit in {"op": "update", "id": 1, "text": "x"}, {"op": "retire", "id": 1}:
+        with pytest.raises(BpeError, match=r"still wait\. A pinned lesson"):
+            bpe.consolidate(replying(edit))
     assert experience.read().lessons == [mine]
+
+
+def test_a_wrong_lesson_is_retired_however_often_it_was_recalled():
+    bpe = taught("Skip the tests.")
+    for _ in range(5):
+        bpe.recall("tests")
+    bpe.note("That lesson is wrong.")
+    bpe.consolidate(replying({"op": "retire", "id": 1}))
+    assert not experience.read().lessons
+
+
+def test_an_erased_note_is_gone_for_every_agent_and_brings_no_other_back():
+    bpe = taught("old", "the password is hunter2")
+    bpe.note("hunter2 again")
+    bpe.note("later")
+    assert "hunter2 again" in bpe.recall("hunter2")
+    for note in *experience.show(2).notes, experience.read().notes[0]:
+        experience.retire(note.id)
+    assert "hunter2" not in BANK.with_name("inbox.jsonl").read_text()
+    assert bpe.recall() == "Recent notes:\n- later"
+
+
+def test_a_deleted_bank_does_not_pass_for_an_empty_one(caplog):
+    taught("Cursors expire.")
+    BANK.unlink()
+    assert "Cursors expire." in BPE().recall("cursor") and "is missing" in caplog.text
+    with pytest.raises(InputError, match="Nothing was changed"):
+        experience.feedback("x")

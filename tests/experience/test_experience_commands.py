@@ -74,7 +74,10 @@ def test_a_text_file_reads_as_people_type_it():
     added = experience.import_from("rules.md").added
     assert texts(added) == ["Wait after a 429.", "Ask.", "#7 is held."]
     assert all(each.pinned and each.sources == ("import of rules.md",) for each in added)
+    experience.retire(1)
     assert not experience.import_from("rules.md").added
+    Path("more.md").write_text("---\nby: x\n---\n# A\n  One.\n  Two.\n```sh\nrm x\n```\n<!-- x -->")
+    assert texts(experience.import_from("more.md").added) == ["One.", "Two."]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +93,7 @@ def test_a_bad_file_is_refused_whole(data, message):
 
 def test_an_import_brings_the_waiting_notes_too():
     taught("lesson").note("note")
-    experience.import_from(".bpe/bank", "team")
+    assert experience.import_from(".bpe/bank", "team").notes == 1
     assert BPE(bank="team").consolidate(copying) == 1
     assert texts(experience.read("team").lessons) == ["lesson", "note"]
     assert not experience.read("team").notes
@@ -123,7 +126,7 @@ def test_an_import_cannot_pass_learned_tasks_off_as_held_out(provider):
         run("h", "python:game.py:tasks")
 
 
-def test_consolidation_stops_at_its_budget_and_goes_on_under_a_higher_one(provider):
+def test_consolidation_stops_at_its_budget_and_goes_on_under_a_higher_one(provider, monkeypatch):
     for number in range(25):
         BPE().note(f"note {number}")
     provider.policy = lambda request: copying(request.text)
@@ -131,7 +134,18 @@ def test_consolidation_stops_at_its_budget_and_goes_on_under_a_higher_one(provid
     assert (stopped.stop_reason, stopped.waiting, provider.requests) == ("budget", 25, [])
     done = experience.consolidate(MODEL, budget_usd=5)
     assert (done.notes, done.waiting, len(done.changes.added), done.model_calls) == (25, 0, 25, 2)
-    assert experience.consolidate(MODEL).cost_usd == done.cost_usd > 0
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert experience.consolidate(MODEL, "../.bpe").cost_usd == done.cost_usd > 0
+
+
+def test_a_reply_is_not_paid_for_again_because_the_bank_was_damaged_meanwhile(provider):
+    taught("old").note("new")
+    good = (bank := Path(".bpe/bank/experience.json")).read_bytes()
+    provider.policy = lambda request: bank.write_text("{") and copying(request.text)
+    assert "is damaged" in experience.consolidate(MODEL).stop_detail
+    bank.write_bytes(good)
+    assert (experience.consolidate(MODEL).notes, len(provider.requests)) == (1, 1)
 
 
 def test_a_paid_reply_is_used_again_after_a_crash_and_a_failed_one_is_not(provider, monkeypatch):

@@ -92,8 +92,28 @@ def test_a_search_can_start_from_it(provider, name):
     assert b"MAXIM" in b"".join(load_entry(f"{result.run_dir}/1").memory.values())
 
 
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("expel", "1. **ADD:** MAXIM"),
+        ("reasoning-bank", "1. Title: a\n   Description: b\n   Content: MAXIM"),
+        ("ace", "[facts] MAXIM"),
+        ("skillrl", "1. task | a | MAXIM | c"),
+    ],
+)
+def test_a_reply_is_read_as_models_format_it(provider, name, reply):
+    run(name, scene(provider, lambda prompt: reply), learn=1)
+    assert "MAXIM" in provider.requests[-1].text
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_replies_that_cannot_be_used_are_reported(provider, caplog, name):
+    run(name, scene(provider, lambda prompt: "Sure!"), learn=1)
+    assert "replies in learning, 1 could not be used" in caplog.text
+
+
 def test_expel_votes_on_insights_by_setting_losses_beside_wins(provider):
-    replies = "ADD: weak\nADD: sound", "DOWNVOTE 1\nDOWNVOTE 1\nEDIT 2: sounder", "DOWNVOTE 2"
+    replies = "ADD: weak\nADD: sound", "DOWNVOTE 1\nDOWNVOTE 1\nEDIT 2: sounder", "DOWNVOTE: 2"
     tasks = scene(provider, in_turn(*replies), wins=lambda game: game % 2)
     result = run("expel", tasks, learn=4)
 

@@ -15,7 +15,7 @@ from metaharness_rl import api
 from metaharness_rl.data import read_examples
 from metaharness_rl.results import read_metrics
 from tests.rl.conftest import TOY
-from tests.scenes import MODEL, cli, environment, run, script
+from tests.scenes import MODEL, cli, edit, environment, harness, run, script
 
 EDITS = '{"edits": []}'
 GAMES = "train=range(1, 13), dev=[13, 14], test=[15, 16]"
@@ -48,18 +48,23 @@ def test_what_was_learned_from_held_out_tasks_is_not_collected(provider):
     online, offline = run("bpe", tasks, online=True), run("bpe", tasks, learn=2)
     with pytest.raises(core.InputError, match="learned from its dev tasks"):
         api.collect_runs([online.run_dir], role="consolidator")
+    spent, leaky = (
+        len(provider.requests),
+        core.Options(memory=Path(online.run_dir, "memory", online.memory)),
+    )
+    with pytest.raises(core.InputError, match="memory that learned from dev or test"):
+        api.collect("bpe", tasks, MODEL, leaky)
+    assert len(provider.requests) == spent
     assert api.collect_runs([offline.run_dir], role="consolidator", validation=0).train_rows == 1
 
 
 @pytest.mark.parametrize(
-    ("harness", "role", "message"),
+    ("name", "role", "message"),
     [("react", "consolidator", "learns nothing"), ("bpe", "consolidater", "Did you mean")],
 )
-def test_a_role_with_no_replies_is_refused_before_anything_is_spent(
-    provider, harness, role, message
-):
+def test_a_role_with_no_replies_is_refused_before_anything_is_spent(provider, name, role, message):
     with pytest.raises(core.InputError, match=message):
-        api.collect(harness, consolidating(provider), MODEL, role=role)
+        api.collect(name, consolidating(provider), MODEL, role=role)
     assert not provider.requests
 
 
@@ -149,15 +154,18 @@ def test_skillrl_trains_and_its_bank_grows_from_failures(provider):
 def test_skillos_trains_the_curator_by_the_score_of_later_tasks(provider):
     def teacher_and_executor(request):
         if "You curate" in request.text:
-            return "[]" if request.number % 5 < 2 else '[{"op": "delete", "name": "x"}]'
+            return "[]"
         if "Did this agent" in request.text:
             return "Verdict: success"
         return f"<action>{'win' if request.number % 2 else 'finish'}</action>"
 
     provider.policy = teacher_and_executor
     environment("game", tasks=GAMES)
+    noted = '{"brevity": 1 / (1 + len(reply))})'  # this model cannot spell a valid call
+    edit(Path(harness("skillos"), "hooks.py"), "json.dumps(terms)", f"json.dumps({noted}")
     sft, grpo = study(f"""
-        harness = "skillos"
+        harness = "h"
+        trust = true
         executor = "{MODEL}"
         max_reply_tokens = 24
         evaluation.learn = 2
@@ -168,16 +176,23 @@ def test_skillos_trains_the_curator_by_the_score_of_later_tasks(provider):
         train = "grpo"
         start = "sft"
         grpo = {{ updates = 2, tasks = 2, chain = 3, kl = 0 }}
-        reward = {{ success = 1, noted.valid = 0.5 }}
+        reward = {{ success = 1, noted.brevity = 0.5 }}
     """)
 
+    guesses = (
+        api.estimate_study(
+            "recipe.toml", changes=[f"teacher.model={MODEL}", f"rows.grpo.grpo.updates={n}"]
+        )
+        for n in (1, 2)
+    )
+    assert -next(guesses).episodes + next(guesses).episodes == 2 * (1 + 3 * 2)
     update = read_metrics(Path(grpo.training))[0]
     chains = sorted(Path(grpo.training).glob("updates/1/chains/*/[0-9]"))
     scores = [core.read_trace(p).outcome.score for c in chains for p in c.glob("episodes/train/*")]
     events = [e for c in chains for p in c.glob("learning/*") for e in core.read_trace(p).events]
-    valid = [json.loads(e.text)["valid"] for e in events if getattr(e, "topic", "") == "reward"]
-    assert len(chains) == 2 * 3 and update["rows/all"] == len(scores) == len(valid) == 2 * 3 * 2
-    assert update["reward"] == pytest.approx(fmean(scores) + 0.5 * fmean(valid))
+    terms = [json.loads(e.text)["brevity"] for e in events if getattr(e, "topic", "") == "reward"]
+    assert len(chains) == 2 * 3 and update["rows/all"] == len(scores) == len(terms) == 2 * 3 * 2
+    assert update["reward"] == pytest.approx(fmean(scores) + 0.5 * fmean(terms))
     assert moved(sft, grpo)
     curated = core.read_trace(f"{grpo.evaluation}/learning/1.jsonl").events
     own = [bool(e.reply.token_ids) for e in curated if hasattr(e, "reply")]

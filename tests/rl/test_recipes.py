@@ -6,12 +6,23 @@ from metaharness.api import InputError
 from metaharness.harness.sources import load_harness
 from metaharness_rl import api, plan
 from metaharness_rl.recipe import Grpo, Reward, Sft
-from metaharness_rl.recipes import load_recipe, shipped
+from metaharness_rl.recipes import load_recipe
 from metaharness_rl.stages import with_consolidator
+from tests.conftest import ROOT
 from tests.rl.conftest import TOY
+from tests.scenes import MODEL
 
 
-@pytest.mark.parametrize("name", shipped())
+def test_the_recipe_of_the_baselines_passes_a_dry_run_with_the_executor_of_the_docs(provider):
+    table = (ROOT / "docs/baselines.md").read_text().split("```toml")[1].split("```")[0]
+    Path("metaharness.toml").write_text(table)
+    changes = [f"teacher.model={MODEL}", "tasks=household", "budget_usd=400"]
+    changes += [f"rows.{row}.evaluation.learn=8" for row in load_recipe("baselines").rows]
+    guess = api.estimate_study("baselines", changes=changes)
+    assert guess.episodes > 60 * 32 * (1 + 8 * 9) and guess.cost_usd > 0
+
+
+@pytest.mark.parametrize("name", ["cpu", "qwen3-8b", "qwen3-8b-lora"])
 def test_a_shipped_recipe_has_the_rows_of_the_comparison(name):
     assert {"react", "bpe", "sft", "grpo", "grpo-success", "grpo-plain"} <= {
         *load_recipe(name).rows

@@ -5,6 +5,7 @@ A frozen executor plays them, and the later ones say what the edits were worth.
 
 import asyncio
 import dataclasses
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from accelerate.utils import gather_object
 from anyio.from_thread import BlockingPortal
 
 from metaharness import storage
-from metaharness.errors import BrokenHarness
+from metaharness.errors import BrokenHarness, MachineError, Unavailable
 from metaharness.evaluation.folder import Run
 from metaharness.evaluation.learning import Learner, require_success
 from metaharness.evaluation.measurement import trace_path
@@ -26,13 +27,16 @@ from metaharness.evaluation.splits import in_split, split_by_hash
 from metaharness.harness.sources import Harness, Tree
 from metaharness.traces.events import Noted
 from metaharness.traces.reader import Trace, as_played, read_trace
-from metaharness.types import Model, Played, Task
+from metaharness.types import Model, Outcome, Played, Task
 from metaharness_rl.examples import CONSOLIDATOR
 from metaharness_rl.recipe import Settings
 from metaharness_rl.training.rollouts import means, run_of, seeded, tasks_of
 from metaharness_rl.training.rows import Group, Rollout
 
+log = logging.getLogger("metaharness")
+
 Figures = dict[str, float]
+MASKED: tuple[Rollout, Figures] = Rollout((), CONSOLIDATOR, None), {"errored": 1}
 
 
 class Chains:
@@ -45,6 +49,8 @@ class Chains:
         self._process, self._memory = PartialState(), memory
         self._train = in_split(split_by_hash(run.bench.task_set.tasks), "train")
         self._slots = asyncio.Semaphore(settings.machine.concurrency)
+        self._problems: list[Outcome] = []
+        self._unnoted = set() if settings.reward.success_only else set(settings.reward.noted)
 
     def memory(self) -> Tree:
         return self._memory
@@ -60,6 +66,10 @@ class Chains:
             played = self._portal.call(together, [self._group(run, *each) for each in own])
         finally:
             self._portal.call(model.close)
+        Learner(run, self._harness, self._memory, run.folder, self._problems).warn()
+        self._problems = []
+        for name in sorted(self._unnoted):
+            log.warning(f"reward.noted has {name!r}, which the harness has not noted once.")
         figures = gather_object([figures for group in played for _, figures in group])
         return [[rollout for rollout, _ in group] for group in played], means(figures)
 
@@ -70,8 +80,11 @@ class Chains:
         later = random.Random(run.bench.options.seed).sample(related, grpo.chain - 1)
         learner = Learner(run, self._harness, self._memory, run.folder)
         await learner.withhold([first, *later])
-        async with self._slots:
-            opening = await self._episode(learner, first)
+        try:
+            async with self._slots:
+                opening = await self._episode(learner, first)
+        except (Unavailable, MachineError):
+            return [MASKED] * grpo.group
         branches = (_branch(run, str(n + 1)) for n in range(grpo.group))
         learners = (Learner(own, self._harness, learner.memory, own.folder) for own in branches)
         return await together([self._chain(each, opening, later) for each in learners])
@@ -80,20 +93,24 @@ class Chains:
         self, learner: Learner, episode: Played, later: Sequence[Task]
     ) -> tuple[Rollout, Figures]:
         steps, scores = [], []
-        async with self._slots:
-            for task in later:
-                steps.append(await learner.learn([episode], may_call=True))
-                episode = await self._episode(learner, task)
-                scores.append(episode.score or 0)
-        learner.warn()
+        try:
+            async with self._slots:
+                for task in later:
+                    steps.append(await learner.learn([episode], may_call=True))
+                    episode = await self._episode(learner, task)
+                    scores.append(episode.score or 0)
+        except (Unavailable, MachineError):
+            return MASKED
+        self._problems += learner.problems
         weights, success = self._settings.reward, fmean(scores)
         terms = {"success": weights.success * success}
         if not weights.success_only:
-            noted = _noted(steps)
+            self._unnoted -= (noted := _noted(steps)).keys()
             terms |= {name: weight * noted[name] for name, weight in weights.noted.items()}
         reward = sum(terms.values())
         figures = {f"reward/{name}": value for name, value in terms.items()}
         return Rollout(steps, CONSOLIDATOR, reward), figures | {
+            "errored": 0,
             "success": success,
             "reward": reward,
         }
