@@ -18,7 +18,7 @@ from metaharness.harness.trees import read_folder
 
 BY_HAND = "retired by hand"
 NOT_LESSONS = r"(?sm)\A---\n[\w-]+:.*?^---$|^\s*```.*?^\s*```|<!--.*?-->"  # in Markdown
-BULLET = r"(?:[-*+•]|\d+[.)]) +"
+BULLET = r"(?:[-*+•]|\d+[.)])[^\S\n]+"
 
 
 @as_input_errors()
