@@ -4,7 +4,7 @@ from metaharness import experience
 from metaharness.environments.alfworld.fetch import fetch
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import EvalResult, estimate_eval, evaluate
-from metaharness.options import Options, Strategy
+from metaharness.options import Options, Reading, Strategy
 from metaharness.report.promotion import promote
 from metaharness.report.reading import compare, diff, log, show
 from metaharness.search.records import SearchResult
@@ -17,12 +17,14 @@ from metaharness.traces.reader import read_trace
 from metaharness.trials.ablate import ablate, estimate_ablate
 from metaharness.trials.fork import fork
 from metaharness.trials.gate import estimate_gate, gate
+from metaharness.trials.rescore import rescore
 from metaharness.trials.transfer import estimate_transfer, transfer
 
 __all__ = [
     "EvalResult",
     "InputError",
     "Options",
+    "Reading",
     "SearchResult",
     "Strategy",
     "ablate",
@@ -45,6 +47,7 @@ __all__ = [
     "play",
     "promote",
     "read_trace",
+    "rescore",
     "search",
     "show",
     "transfer",

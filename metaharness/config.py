@@ -36,6 +36,7 @@ _KEYS = {
     "ablate": _SHARED | {"margin": float},
     "transfer": _SHARED,
     "fork": _SHARED,
+    "rescore": _SHARED,
 }
 _Config = _table(
     "Config",

@@ -6,13 +6,15 @@ It counts turns, tokens, time and dollars, writes the trace, and lets only the e
 import asyncio
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
+import msgspec
 from msgspec.structs import replace
 
 from metaharness import errors
 from metaharness.calls.caller import Caller
+from metaharness.calls.judging import settled
 from metaharness.errors import EpisodeOver, MachineError
 from metaharness.labels import is_finish
 from metaharness.traces.events import Acted, Answered, End, Noted, Observed, Start
@@ -23,6 +25,7 @@ from metaharness.types import (
     Files,
     Job,
     Limits,
+    Lookup,
     Observation,
     Outcome,
     Owner,
@@ -32,6 +35,7 @@ from metaharness.types import (
     Runner,
     Spec,
     Stop,
+    TaskSet,
     Usage,
 )
 
@@ -44,6 +48,7 @@ FAILURES: dict[type[Exception], tuple[Stop, Owner]] = {
     errors.Unavailable: ("errored", "provider"),
     errors.MachineError: ("errored", "machine"),
 }
+LOOKUPS = 64  # in the corpus, between two actions
 FREE_META_FACTOR = 4  # free meta-actions still end, at this many times the turn limit
 
 
@@ -51,6 +56,7 @@ async def run_episode(
     spec: Spec,
     harness: Files,
     memory: Files,
+    task_set: TaskSet,
     environment: Environment,
     runner: Runner,
     caller: Caller,
@@ -59,33 +65,42 @@ async def run_episode(
     limits, brief = spec.limits, environment.brief
     trace.write(Start(spec, brief))
     job = Play(harness, memory, spec.seed, brief, limits.turns, limits.free_meta, spec.learning)
-    outcome, _ = await Doors(limits, caller, trace, environment).serve(runner, job)
+    outcome, _ = await Doors(limits, caller, trace, environment, task_set).serve(runner, job)
     if outcome.stop == "time_limit":  # the environment may still be in a step
         outcome = replace(outcome, score=0.0)
     elif outcome.stop != "errored":
-        try:
-            grade = await environment.grade()
-            score = 0.0 if outcome.owner == "harness" else grade.score
-            outcome = replace(outcome, score=score, feedback=grade.feedback, label=grade.label)
-        except MachineError as error:
-            outcome = replace(outcome, stop="errored", owner="machine", detail=str(error))
+        outcome = await graded(outcome, environment, caller)
     trace.write(End(outcome))
     return outcome
+
+
+async def graded(outcome: Outcome, environment: Environment, caller: Caller) -> Outcome:
+    try:
+        grade = await settled(await environment.grade(), caller)
+    except MachineError as error:
+        return replace(outcome, stop="errored", score=None, owner="machine", detail=str(error))
+    score = 0.0 if outcome.owner == "harness" else grade.score
+    return replace(outcome, score=score, feedback=grade.feedback, label=grade.label)
 
 
 class Doors:
     """The `Host` of one job. Once it has ended, both doors stay shut, whatever the agent does."""
 
     def __init__(
-        self, limits: Limits, caller: Caller, trace: TraceWriter, environment: Environment | None
+        self,
+        limits: Limits,
+        caller: Caller,
+        trace: TraceWriter,
+        environment: Environment | None = None,
+        task_set: TaskSet | None = None,
     ) -> None:
         self._limits, self._caller, self._trace = limits, caller, trace
-        self._environment = environment
+        self._environment, self._task_set = environment, task_set
         self._admissible = environment.brief.observation.admissible if environment else ()
         self._tally = Outcome("finished", None, usd=0.0)
         self._over, self._serving = False, True
         self._halt: Exception | None = None
-        self._calls = self._calls_this_turn = 0
+        self._calls = self._calls_this_turn = self._lookups = self._pauses = 0
         self._waiting: dict[int, tuple[int, float | None]] = {}  # worst cases in flight
         self._acting = asyncio.Lock()
 
@@ -131,6 +146,8 @@ class Doors:
             with self._door():
                 if self._environment is None:
                     raise errors.BrokenHarness("`learn` has no environment to act in.")
+                if action.kind == "lookup":
+                    return self._look_up(action.text)
                 if action.kind == "stop":
                     self._leave("stopped", detail=action.text)
                 if action.kind == "command" and is_finish(action.text, self._admissible):
@@ -138,11 +155,13 @@ class Doors:
                 turn = self._tally.turns + 1
                 meta = self._tally.meta_actions + (action.kind == "meta")
                 self._tally = replace(self._tally, turns=turn, meta_actions=meta)
-                self._calls_this_turn = 0
+                self._calls_this_turn = self._lookups = 0
                 self._trace.write(Acted(turn, action))
                 seen = Observation(action.result, self._admissible)
                 if action.kind == "command":
-                    seen = await self._environment.step(action.text)
+                    timed = self._task_set and self._task_set.timed
+                    with self._clock_stopped() if timed else nullcontext():
+                        seen = await self._environment.step(action.text)
                     self._admissible = seen.admissible
                     self._trace.write(Observed(turn, seen))
                 if seen.done or action.kind == "finish":
@@ -158,6 +177,23 @@ class Doors:
                 self._trace.write(Noted(topic, text))
             except OSError as error:
                 self._fail(error)
+
+    def _look_up(self, text: str) -> Observation:
+        """It costs no turn, and shows in the trace as a note."""
+        if not (corpus := self._task_set and self._task_set.corpus):
+            raise errors.BrokenHarness(
+                "The harness retrieves, which needs math: tasks and --corpus."
+            )
+        try:
+            lookup = msgspec.json.decode(text, type=Lookup)
+        except msgspec.DecodeError as error:
+            raise errors.HarnessCrash(f"A look-up is malformed: {error}") from None
+        self._lookups += 1
+        if self._lookups > LOOKUPS:
+            self._leave("call_limit", detail=f"It made over {LOOKUPS} look-ups in one turn.")
+        found = corpus.search(lookup)
+        self.note("lookup", "\n".join([text, *(repr(each.problem[:80]) for each in found)]))
+        return Observation(msgspec.json.encode(found).decode())
 
     def _charge(self, usage: Usage, usd: float | None, short: bool = False) -> None:
         tally = self._tally
@@ -181,20 +217,28 @@ class Doors:
 
     @contextmanager
     def _waiting_for(self, call: int, worst: tuple[int, float | None]) -> Iterator[None]:
-        """Stop the clock while any call is in flight."""
-        now = asyncio.get_running_loop().time
-        if not self._waiting and not self._clock.expired():
-            self._seconds_left = (self._clock.when() or 0) - now()
-            self._clock.reschedule(None)
         self._waiting[call] = worst
         try:
-            yield
+            with self._clock_stopped():
+                yield
         except asyncio.CancelledError:  # the agent walked away from a call that it is charged for
             self._charge(Usage(input_tokens=worst[0]), worst[1])
             raise
         finally:
             del self._waiting[call]
-            if not (self._waiting or self._over or self._clock.expired()):
+
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        now = asyncio.get_running_loop().time
+        if not self._pauses and not self._clock.expired():
+            self._seconds_left = (self._clock.when() or 0) - now()
+            self._clock.reschedule(None)
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not (self._pauses or self._over or self._clock.expired()):
                 self._clock.reschedule(now() + self._seconds_left)
 
     @contextmanager

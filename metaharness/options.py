@@ -37,14 +37,30 @@ def _check(options: Any) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Reading:
+    """How tasks are read and graded."""
+
+    text_column: Sequence[str] = _option((), "The column of a task's text. Repeat it for several.")
+    label_column: str = _option("", "The column of the right answer.")
+    label_separator: str | None = _option(None, "Between a case's labels. '' for one label.")
+    skip_bad_rows: bool = _option(False, "Leave out and list the rows that cannot be used.")
+    grader: str = _option("", "exact, contains, regex, numeric, math, judge, python:MODULE:NAME.")
+    rubric: str = _option("", "For --grader judge: the text, or a .md or .txt file.")
+    corpus: str = _option("", "For math: the solved problems that a harness may retrieve.")
+    engine: str = _option("direct", "ALFWorld's engine: direct or reference.")
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Reading):
     limit: int | None = _option(None, "A seeded, stratified sample of each split.", 1)
     train_size: int | None = _option(None, "The sample of train, in place of --limit.", 1)
     dev_size: int | None = _option(None, "The sample of dev, in place of --limit.", 1)
     test_size: int | None = _option(None, "The sample of test, in place of --limit.", 1)
     repeats: int = _option(1, "Episodes a task.", 1)
     seed: int = _option(0, "Seeds the samples and the episodes.", 0)
-    engine: str = _option("direct", "ALFWorld's engine: direct or reference.")
 
     max_turns: int | None = _option(None, "Actions. By default, the task set's own.", 1)
     max_calls_per_turn: int = _option(16, "Model calls between two actions.", 1)
@@ -67,9 +83,6 @@ class Options:
     retries: int = _option(5, "Further attempts at a call that the provider fails.", 0)
     sandbox: str = _option("auto", "auto, bubblewrap, docker, docker:IMAGE, or none (unsafe).")
     out: Path | None = _option(None, "The run's folder. The same folder resumes the run.")
-
-    def __post_init__(self) -> None:
-        _check(self)
 
     def size_of(self, split: str) -> int | None:
         return getattr(self, f"{split}_size", None) or self.limit

@@ -53,9 +53,10 @@ def _fault(
         case inspect.StructType(), dict():
             fields = {field.encode_name: field.type for field in kind.fields}
             for key in value:
-                if key not in fields:
+                if key in fields:
+                    children.append((value[key], fields[key], (*path, key)))
+                elif kind.forbid_unknown_fields:
                     return (*path, key), f"unknown key {key!r}. {nearest(key, fields)}"
-                children.append((value[key], fields[key], (*path, key)))
         case inspect.DictType(), dict():
             children = [(item, kind.value_type, (*path, key)) for key, item in value.items()]
         case inspect.VarTupleType(), list():

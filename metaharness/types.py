@@ -6,9 +6,9 @@ Every struct here is frozen and serialisable, so it can be written to a trace or
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -16,6 +16,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
 
 # Models
+
+GRADER = "grader"  # the role of a judge, which only the host calls
 
 
 class Tool(Record, frozen=True):
@@ -151,6 +153,31 @@ class Grade(Record, frozen=True):
     label: str | None = None  # the right answer, where the task set is labelled
 
 
+class Referral(Grade, frozen=True):
+    """A grade that the judge is still to give."""
+
+    prompt: str = ""
+
+
+class Lookup(Record, frozen=True):
+    query: str
+    count: Annotated[int, Meta(ge=1, le=100)] = 3
+    subject: str = ""
+
+
+class Solved(Record, frozen=True):
+    problem: str
+    solution: str
+    subject: str = ""
+
+
+class Corpus(Protocol):
+    size: int
+    subjects: tuple[str, ...]
+
+    def search(self, lookup: Lookup) -> list[Solved]: ...
+
+
 class Environment(Protocol):
     @property
     def brief(self) -> Brief: ...
@@ -171,6 +198,9 @@ class TaskSet:
     labelled: bool = False  # a grade carries its label before any action
     notes: tuple[str, ...] = ()  # what the user should know of how the tasks were read
     replayable: bool = True  # the same actions draw the same observations, and may be taken again
+    judged: bool = False  # its grades are referrals
+    timed: bool = False  # its environments limit the time of their own steps
+    corpus: Corpus | None = None
 
 
 @dataclass(frozen=True)
@@ -193,9 +223,9 @@ Files = dict[str, bytes]  # a harness or a memory snapshot, by relative POSIX pa
 
 
 class Action(Record, frozen=True):
-    """One turn. Only a `command` reaches the environment."""
+    """One turn, but for a `lookup` in the corpus. Only a `command` reaches the environment."""
 
-    kind: Literal["command", "meta", "invalid", "rejected", "finish", "stop"]
+    kind: Literal["command", "meta", "invalid", "rejected", "finish", "stop", "lookup"]
     text: str
     result: str = ""  # what the harness answers itself, for every kind but a command
 

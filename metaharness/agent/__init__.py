@@ -17,7 +17,7 @@ async def run(job: Job, host: Host) -> Files | None:
         if isinstance(job, Learn):
             return await learn(Context(parsed, hooks, job, host), job)
         await play(State(parsed, hooks, job, host))
-    except BrokenHarness:
+    except (BrokenHarness, HarnessCrash):
         raise
     except (Exception, SystemExit) as error:
         raise HarnessCrash(parsed.source.explain(error)) from error

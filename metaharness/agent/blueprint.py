@@ -26,7 +26,7 @@ class Blueprint:
     @property
     def keeps_examples(self) -> bool:
         """Whether anything in the harness could read a stored example."""
-        return self.settings.examples.count > 0 or "hooks.py" in self.files
+        return self.settings.examples.count > 0 or "hooks.py" in self.source.files
 
     @property
     def learns(self) -> bool:
@@ -43,16 +43,19 @@ def _parse(items: tuple[tuple[str, bytes], ...]) -> Blueprint:
     _require(raw, "harness.toml")
     settings = toml.decode(raw["harness.toml"], Settings, "harness.toml", BrokenHarness)
     files = {name: _text(name, data) for name, data in items}
-    source = Source(files)
-    if "run" not in source.defined:
+    own = {} if settings.program.command else files  # a program's files mean nothing to us
+    source = Source(own)
+    if own and "run" not in source.defined:
         _require(raw, "system.md.j2", "turn.md.j2")
+    if settings.context.compact_at:
+        _require(raw, "compact.md.j2")
     if settings.bpe.uses("experience"):
         _require(raw, "consolidate.md.j2")
     for knob, values in settings.knobs.items():
         for value in values:
             _check_knob(settings, knob, value)
-    tools = load_tools(raw.get("tools.toml", b""), settings, source.defined)
-    return Blueprint(files, settings, Templates(files), tools, source)
+    tools = load_tools(raw.get("tools.toml", b"") * bool(own), settings, source.defined)
+    return Blueprint(files, settings, Templates(own), tools, source)
 
 
 def _require(files: Files, *names: str) -> None:

@@ -35,7 +35,9 @@ class Source:
         self.defined: dict[str, str] = {}  # hook -> its file
         for name, text in self.files.items():
             if name not in KNOWN:
-                raise BrokenHarness(f"{name} would never run. Move it into hooks.py or checks.py.")
+                raise BrokenHarness(
+                    f"{name} would never run. Move it into hooks.py or checks.py, or add [program]."
+                )
             try:
                 tree = ast.parse(text, name)
                 self.code[name] = compile(tree, name, "exec")

@@ -5,6 +5,7 @@ Nothing here decides that the episode is over. The host does, by raising from on
 
 from metaharness.agent import meta, parsing
 from metaharness.agent.parsing import Intent
+from metaharness.agent.program import run_program
 from metaharness.agent.prompt import Prompter
 from metaharness.agent.state import State
 from metaharness.agent.tools import BadCall
@@ -13,6 +14,9 @@ from metaharness.types import Action, Reply, ToolCall
 
 
 async def play(state: State) -> None:
+    if state.settings.program.command:
+        await run_program(state)
+        return
     state.belief = await state.hooks.call("belief", state.belief, state)
     state.belief.observe("", state.observation)
     state.observation = await state.hooks.text(
@@ -24,7 +28,7 @@ async def play(state: State) -> None:
         return
     native = state.settings.actions.format == "native"
     tools = [tool.schema() for tool in state.blueprint.tools.values() if native]
-    prompter = Prompter(state)
+    prompter = Prompter(state, tools)
     while True:
         advice = await state.hooks.text("each_turn", "", state)
         if advice:

@@ -73,4 +73,6 @@ def _intent(tool: HarnessTool, arguments: dict[str, str]) -> Intent:
 
 
 def _is_answer(text: str, labels: Sequence[str]) -> bool:
-    return fold(text) in map(fold, labels) if labels else bool(text)
+    known = set(map(fold, labels))
+    several = all(fold(part) in known for part in re.split("[;\uff1b]", text))
+    return fold(text) in known or several if labels else bool(text)

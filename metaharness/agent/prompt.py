@@ -1,16 +1,19 @@
 """Builds each turn's messages, by the harness's context policy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from metaharness.agent import meta
 from metaharness.agent.memory import Example
+from metaharness.agent.parsing import without_thoughts
 from metaharness.agent.state import State, Step
-from metaharness.types import Message, Reply
+from metaharness.types import Message, Reply, Solved, Tool
 
 
 class Prompter:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, tools: Sequence[Tool]) -> None:
+        self._state, self._tools = state, tools
+        self._retrieved: list[Solved] | None = None
         self._examples = _choose_examples(state)
         bpe = state.settings.bpe
         self._experience = meta.recall(state) if bpe.mode == "always" and bpe.experience else ""
@@ -27,20 +30,45 @@ class Prompter:
         state = self._state
         variables = await self._variables(advice)
         turn = state.render("turn.md.j2", **variables)
-        if state.settings.context.policy == "conversation" and self._unanswered:
-            self._exchanges.append(_exchange(*self._unanswered, turn))
+        goes_on = state.settings.context.policy == "conversation" and self._unanswered
+        if goes_on:
+            self._exchanges.append(_exchange(*goes_on, turn))
             del self._exchanges[: -state.settings.context.history]
-        else:
+        if compacted := await self._compacted(variables):
+            turn = state.render("turn.md.j2", **(variables := variables | compacted))
+        if compacted or not goes_on:
             system = state.render("system.md.j2", **variables)
             self._opening = [Message("system", system)] if system else []
             self._opening += [*self._example_turns(variables), Message("user", turn)]
         messages = self._opening + [message for each in self._exchanges for message in each]
         return list(await state.hooks.call("messages", messages, state, messages))
 
+    async def _compacted(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """Past `compact_at`, the model sums the conversation up, and that starts a new one."""
+        state, limit = self._state, self._state.settings.context.compact_at
+        said = [message for each in self._exchanges for message in each]
+        size = sum(len(m.content) + sum(len(call.arguments) for call in m.calls) for m in said)
+        if not limit or size <= limit:
+            return {}
+        asked = [*self._opening, *said, Message("user", state.render("compact.md.j2", **variables))]
+        reply = await state.complete(asked, tools=self._tools)
+        if not (summary := without_thoughts(reply.text)):
+            return {}  # it called a tool instead, and is asked again after the next turn
+        self._exchanges.clear()
+        return {"summary": summary}
+
     async def _variables(self, advice: str) -> dict[str, Any]:
         state, bpe = self._state, self._state.settings.bpe
         always, inline = bpe.mode == "always", state.settings.examples.layout == "inline"
+        if self._retrieved is None:
+            wanted = state.settings.retrieval
+            subject = state.brief.task_type * wanted.same_subject
+            self._retrieved = (
+                await state.lookup(state.goal, wanted.count, subject) if wanted.count else []
+            )
         return {
+            "retrieved": self._retrieved,
+            "summary": "",
             "goal": state.goal,
             "instructions": state.brief.instructions,
             "task_type": state.brief.task_type,

@@ -20,6 +20,7 @@ class Context(Table, frozen=True):
     policy: Literal["rebuild", "conversation"] = "rebuild"
     history: Positive = 50
     max_observation_chars: Positive = 8000
+    compact_at: Count = 0  # characters
 
 
 class SamplingTable(Table, frozen=True):
@@ -33,6 +34,15 @@ class ExamplesTable(Table, frozen=True):
     count: Count = 0
     select: Literal["nearest", "first"] = "nearest"
     layout: Literal["chat", "inline"] = "chat"
+
+
+class Retrieval(Table, frozen=True):
+    count: Annotated[int, Meta(ge=0, le=100)] = 0
+    same_subject: bool = False
+
+
+class Program(Table, frozen=True):
+    command: tuple[str, ...] = ()
 
 
 class FirstLesson(Table, frozen=True):
@@ -67,6 +77,8 @@ class Settings(Table, frozen=True):
     context: Context = Context()
     sampling: SamplingTable = SamplingTable()
     examples: ExamplesTable = ExamplesTable()
+    retrieval: Retrieval = Retrieval()
+    program: Program = Program()
     bpe: Bpe = Bpe()
     checks: Checks = Checks()
     vars: dict[str, Any] = field(default_factory=dict)

@@ -23,11 +23,13 @@ from metaharness.types import (
     Host,
     Job,
     Learn,
+    Lookup,
     Message,
     Play,
     Reply,
     Request,
     Sampling,
+    Solved,
     Tool,
 )
 
@@ -145,6 +147,12 @@ class State(Context):
         if action.kind == "command":
             self.latest["command"] = self.steps[-1]
         return self.steps[-1].result
+
+    async def lookup(self, query: str, count: int = 3, subject: str = "") -> list[Solved]:
+        """The corpus's nearest solved problems, best first. It costs no turn."""
+        asked = msgspec.json.encode(Lookup(query, count, subject)).decode()
+        found = await self._host.act(Action("lookup", asked))
+        return msgspec.json.decode(found.text, type=list[Solved])
 
     async def stop(self, reason: str) -> None:
         """End the episode. The environment still decides its score."""

@@ -19,7 +19,7 @@ MAX_SECONDS = 5
 TURN_VARIABLES = frozenset(
     {"goal", "instructions", "task_type", "wants_answer", "opening", "observation", "admissible"}
     | {"history", "turn", "turns_left", "advice", "tools", "examples", "settings", "vars"}
-    | {"belief", "progress", "experience", "unread_lessons", "learning"}
+    | {"belief", "progress", "experience", "unread_lessons", "learning", "retrieved", "summary"}
 )
 CONSOLIDATION_VARIABLES = frozenset(
     {"lessons", "episodes", "pending", "task_types", "settings", "vars"}
@@ -94,6 +94,7 @@ class Templates:
         valid = {
             "system.md.j2": TURN_VARIABLES,
             "turn.md.j2": TURN_VARIABLES,
+            "compact.md.j2": TURN_VARIABLES,
             "consolidate.md.j2": CONSOLIDATION_VARIABLES,
         }.get(name)
         if valid is None:  # included by another template, or rendered by a hook

@@ -56,6 +56,14 @@ class Caller:
 
     async def complete(self, request: Request) -> tuple[Recorded, bool]:
         """The reply to a resolved request, and whether it had been paid for already."""
+        return await self._reply_to(request)
+
+    async def for_host(self, request: Request) -> tuple[Recorded, bool]:
+        """As `complete`, in a role that the agent may not have."""
+        sampling = self._gateway.models[request.role].resolve(request.sampling)
+        return await self._reply_to(replace(request, sampling=sampling))
+
+    async def _reply_to(self, request: Request) -> tuple[Recorded, bool]:
         asked = digest(self._seed, dict(self._gateway.models[request.role].identity), request)
         self._asked[asked] += 1
         key = digest(asked, self._asked[asked])[:32]

@@ -9,7 +9,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 
 HARNESS = "A shipped name, a folder, a git revision or REV:PATH."
-TASKS = "alfworld[:PATH], household, classify:PATH, migration[:TURNS] or python:MODULE:FACTORY."
+TASKS = (
+    "alfworld[:PATH], household, classify:PATH, math:PATH, terminal:PATH, migration[:TURNS] or "
+    "python:MODULE:FACTORY."
+)
 MODEL = "openai/NAME, anthropic/NAME, litellm/ROUTE, local/ID, vllm/ID or a [models] name."
 
 Harness = Annotated[str, typer.Argument(help=HARNESS)]

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from metaharness.cli.parameters import Json, Tasks
+from metaharness.cli.parameters import Json, Tasks, with_options
 from metaharness.cli.run import exit_for, running
 from metaharness.errors import InputError
+from metaharness.options import Reading
 
 app = typer.Typer()
 
@@ -93,12 +94,13 @@ def fetch(
 
 
 @app.command()
+@with_options
 def play(
     tasks: Tasks,
+    reading: Reading,
     task: Annotated[str | None, typer.Option(help="A task's id. By default, a seeded one.")] = None,
     split: Annotated[str | None, typer.Option(help="The split to draw from (train).")] = None,
     seed: Annotated[int, typer.Option(help="Draws another task.")] = 0,
-    engine: Annotated[str, typer.Option(help="ALFWorld's engine: direct or reference.")] = "direct",
     json: Json = False,
 ) -> None:
     """Play a task yourself, one action a line."""
@@ -106,7 +108,7 @@ def play(
     from metaharness.cli import output
 
     actions = (line.rstrip("\r\n") for line in sys.stdin)
-    turns = api.play(tasks, actions, task=task, split=split, seed=seed, engine=engine)
+    turns = api.play(tasks, actions, reading, task=task, split=split, seed=seed)
     while True:
         with running():
             turn = next(turns, None)

@@ -1,4 +1,4 @@
-"""The commands that experiment on harnesses: `fork`, `ablate`, `gate` and `transfer`."""
+"""The commands that experiment on harnesses: `fork`, `ablate`, `gate`, `transfer`, `rescore`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +19,7 @@ from metaharness.cli.parameters import (
     with_options,
 )
 from metaharness.cli.run import Configured, dry, exit_for, running
-from metaharness.options import MARGIN, Options
+from metaharness.options import MARGIN, Options, Reading
 
 app = typer.Typer()
 
@@ -36,6 +36,7 @@ class Inheriting(Configured):
 
     def defaults(self, ctx: Any, args: list[str]) -> dict[str, Any]:
         from metaharness.evaluation.folder import run_holding
+        from metaharness.report.history import load_entry
         from metaharness.trials.subjects import origin_of, settings_of
 
         given = self.make_parser(ctx).parse_args(list(args))[0]
@@ -44,6 +45,9 @@ class Inheriting(Configured):
         if "trace" in named:
             trace = Path(named["trace"])
             recorded = settings_of(run_holding(trace.resolve()), trace)
+        elif "run" in named:
+            folder = load_entry(named["run"]).folder
+            recorded = settings_of(run_holding(folder) if folder else None)
         elif "first" in named:
             recorded = settings_of(origin_of(named["first"], named.get("second")))
         if recorded and self.name == "transfer":
@@ -55,16 +59,17 @@ class Inheriting(Configured):
         return defaults
 
 
-class Forking(Inheriting):
-    """Hides the options that cannot apply to one recorded episode."""
+class Recorded(Inheriting):
+    """Hides the options that cannot apply to recorded episodes."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        idle = Options().fixed().keys() - {"engine", "max_reply_tokens"} | {"concurrency"}
+        idle = Options().fixed().keys() - {*Reading.__dataclass_fields__, "max_reply_tokens"}
+        idle.add("concurrency" if self.name == "fork" else "max_reply_tokens")
         self.params = [each for each in self.params if each.name not in idle]
 
 
-@app.command(cls=Forking)
+@app.command(cls=Recorded)
 @with_options
 def fork(
     trace: Annotated[Path, typer.Argument(help="A recorded episode's file.")],
@@ -84,6 +89,26 @@ def fork(
     with running():
         result = api.fork(trace, tasks, model, options, turn=turn, harness=harness, trust=trust)
     output.print_json(result) if json else trial_views.fork(api.read_trace(trace), result)
+    exit_for(result.stop_reason)
+
+
+@app.command(cls=Recorded)
+@with_options
+def rescore(
+    run: Annotated[str, typer.Argument(help="An evaluation's folder, or SEARCH/N.")],
+    tasks: Tasks,
+    *,
+    options: Options,
+    split: Annotated[str | None, typer.Option(help="A candidate's: dev (default) or test.")] = None,
+    json: Json = False,
+) -> None:
+    """Grade recorded answers again, by a corrected grader or labels, into a new folder."""
+    from metaharness import api
+    from metaharness.cli import output, views
+
+    with running():
+        result = api.rescore(run, tasks, options, split=split)
+    output.print_json(result) if json else views.evaluation(result)
     exit_for(result.stop_reason)
 
 

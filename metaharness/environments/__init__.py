@@ -1,20 +1,28 @@
 """Task sets and their environments, which alone decide success."""
 
+import logging
+from dataclasses import fields
 from pathlib import Path
 
 from metaharness.errors import InputError, nearest
+from metaharness.options import Reading, flag
 from metaharness.types import TaskSet
 
-KINDS = ("alfworld", "household", "classify", "migration", "python")
+log = logging.getLogger("metaharness")
+
+KINDS = ("alfworld", "household", "classify", "math", "terminal", "migration", "python")
+TABLES = "classify", "math"
+APPLIES = {"engine": KINDS, "corpus": ("math",), "skip_bad_rows": (*TABLES, "terminal")}
 
 
-def load_tasks(name: str, engine: str = "direct") -> TaskSet:
+def load_tasks(name: str, reading: Reading = Reading()) -> TaskSet:
     """The task set that `--tasks` names."""
     kind, _, argument = name.partition(":")
     if kind not in KINDS:
         hint = f"For a file of labelled texts, say classify:{name}." if Path(name).exists() else ""
         raise InputError(f"Unknown kind of tasks {kind!r}. {hint or nearest(kind, KINDS)}")
-    if engine != "direct" and kind not in ("alfworld", "household"):
+    _warn_of_idle(kind, reading)
+    if (engine := reading.engine) != "direct" and kind not in ("alfworld", "household"):
         raise InputError("--engine applies only to alfworld and household tasks.")
     if kind == "alfworld":
         from metaharness.environments import alfworld
@@ -34,8 +42,27 @@ def load_tasks(name: str, engine: str = "direct") -> TaskSet:
         from metaharness.environments import python
 
         return python.load(argument)
-    from metaharness.environments import classify
-
     if not argument:
-        raise InputError("Name the labelled texts: classify:FOLDER or classify:FILE.jsonl.")
-    return classify.load(Path(argument).expanduser())
+        raise InputError(f"Name the tasks' file or folder: {kind}:PATH.")
+    if kind == "terminal":
+        from metaharness.environments import terminal
+
+        return terminal.load(Path(argument).expanduser(), reading.skip_bad_rows)
+    if kind == "math":
+        from metaharness.environments.math import tasks as math
+
+        return math.load(argument, reading)
+    from metaharness.environments.questions import tasks as questions
+
+    return questions.load(argument, reading)
+
+
+def _warn_of_idle(kind: str, reading: Reading) -> None:
+    """Not an error, since one metaharness.toml serves tasks of several kinds."""
+    if reading.rubric and reading.grader != "judge":
+        log.warning("--rubric applies only with --grader judge.")
+    for option in fields(Reading):
+        if getattr(reading, option.name) != option.default and kind not in APPLIES.get(
+            option.name, TABLES
+        ):
+            log.warning(f"{flag(option.name)} does not apply to {kind} tasks.")

@@ -1,32 +1,25 @@
 """`python:MODULE:FACTORY`: a user's own environment."""
 
-import asyncio
-import inspect
-import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
 
+from metaharness.environments import user_code
 from metaharness.environments.overlap import name_rows
-from metaharness.environments.thread import Thread
 from metaharness.errors import InputError, MachineError
-from metaharness.importing import described, import_function
+from metaharness.importing import described
 from metaharness.storage import digest
 from metaharness.types import Brief, Grade, Observation, Split, Task, Tasks, TaskSet
 
-PATIENCE = 600  # seconds for any method but `step`, which is on the episode's clock
-
 
 class _UserEnvironment:
-    """Calls the user's methods, plain ones on a thread of their own, and checks what comes back."""
-
     brief: Brief
 
     def __init__(self) -> None:
-        self._thread = Thread()
-        self._busy = False  # in a call that ran out of time
+        self._calls = user_code.Calls()
+        self._call = self._calls.run
 
     async def start(self, make: Callable[[Any], Any], task: Any) -> None:
         self._user = await self._call("The environment", lambda: make(task))
@@ -34,42 +27,20 @@ class _UserEnvironment:
         self.brief = _checked(Brief(brief) if isinstance(brief, str) else brief, Brief, "start()")
 
     async def step(self, action: str) -> Observation:
-        seen = await self._call("step()", lambda: self._user.step(action), limit=None)
+        """It is on the episode's clock."""
+        seen = await self._call("step()", lambda: self._user.step(action), timed=False)
         return _checked(Observation(seen) if isinstance(seen, str) else seen, Observation, "step()")  # type: ignore[no-any-return]
 
     async def grade(self) -> Grade:
-        result = await self._call("score()", lambda: self._user.score())
-        grade = result if isinstance(result, Grade) else Grade(result)
-        try:
-            score = math.nan if isinstance(grade.score, str) else float(grade.score)
-        except (TypeError, ValueError):
-            score = math.nan
-        if not 0 <= score <= 1:
-            raise MachineError(f"score() returned {grade.score!r}, not a number from 0 to 1.")
-        return Grade(score, str(grade.feedback), None if grade.label is None else str(grade.label))
+        return user_code.as_grade(
+            await self._call("score()", lambda: self._user.score()), "score()"
+        )
 
     async def close(self) -> None:
-        try:
-            if not self._busy and (close := getattr(getattr(self, "_user", None), "close", None)):
+        with self._calls:
+            close = getattr(getattr(self, "_user", None), "close", None)
+            if close and not self._calls.busy:
                 await self._call("close()", close)
-        finally:
-            self._thread.close()
-
-    async def _call(
-        self, what: str, function: Callable[[], Any], limit: float | None = PATIENCE
-    ) -> Any:
-        self._busy = True
-        try:
-            async with asyncio.timeout(limit) as clock:
-                result = await asyncio.wrap_future(self._thread.submit(function))
-                result = await result if inspect.isawaitable(result) else result
-        except (Exception, SystemExit) as error:
-            if clock.expired():
-                raise MachineError(f"{what} took more than {limit} seconds.") from None
-            self._busy = False
-            raise MachineError(f"{what} raised {described(error)}") from error
-        self._busy = False
-        return result
 
 
 def _checked(value: Any, kind: Any, what: str) -> Any:
@@ -83,13 +54,9 @@ def _checked(value: Any, kind: Any, what: str) -> Any:
 
 
 def load(argument: str) -> TaskSet:
-    module_name, _, factory = argument.rpartition(":")
-    if not module_name:
-        raise InputError(
-            "Name your environment as python:MODULE:FACTORY or python:FILE.py:FACTORY."
-        )
+    imported = user_code.load(argument, "python:MODULE:FACTORY")
+    factory = imported.name.rpartition(":")[2]
     try:
-        imported = import_function(module_name, factory)
         made = imported.function()
         if not isinstance(made, Tasks):
             raise InputError(f"{factory}() must return a metaharness.Tasks, not {made!r}.")

@@ -17,11 +17,11 @@ from metaharness.models import ModelTable, load_model
 from metaharness.options import Options
 from metaharness.sandbox import Sandbox
 from metaharness.storage import digest
-from metaharness.types import Limits, Model, Runner, Task, TaskSet
+from metaharness.types import GRADER, Limits, Model, Runner, Task, TaskSet
 
 log = logging.getLogger("metaharness")
 
-PROPOSER = "proposer"  # the one role that no harness may call
+PROPOSER = "proposer"
 
 Players = str | ModelTable | Mapping[str, str | ModelTable]  # the policy, or models by role
 
@@ -67,7 +67,15 @@ class Bench:
     @property
     def identities(self) -> dict[str, dict[str, Any]]:
         """The models that a harness may call."""
-        return {role: dict(m.identity) for role, m in self.models.items() if role != PROPOSER}
+        return {
+            role: dict(m.identity)
+            for role, m in self.models.items()
+            if role not in (PROPOSER, GRADER)
+        }
+
+    @property
+    def judge(self) -> dict[str, dict[str, Any]]:
+        return {GRADER: dict(self.models[GRADER].identity)} if self.task_set.judged else {}
 
     @property
     def players(self) -> dict[str, dict[str, Any]]:
@@ -75,7 +83,7 @@ class Bench:
         return {role: model for role, model in self.identities.items() if role != "consolidator"}
 
     def reload_tasks(self) -> TaskSet:
-        return load_tasks(self.tasks_name, self.options.engine)
+        return load_tasks(self.tasks_name, self.options)
 
     def sandboxes(self, harness: Harness) -> bool:
         return harness.has_foreign_code and not self.trusted
@@ -104,7 +112,9 @@ async def open_bench(
     identities = [digest(dict(each.identity)) for each in (models["policy"], *others)]
     if len(set(identities)) < len(identities):
         raise InputError("--also-model names a model twice. Give each a [models] table of its own.")
-    task_set = load_tasks(tasks, options.engine)
+    task_set = load_tasks(tasks, options)
+    if task_set.judged and GRADER not in models:
+        raise InputError("--grader judge needs a model: pass --role grader=MODEL.")
     for note in task_set.notes:
         log.info(note)
     try:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from metaharness import storage
 from metaharness.errors import InputError
@@ -162,7 +163,14 @@ async def carry_out(plan: Plan, run: Run, folder: Path, online: bool = False) ->
     if harness.blueprint.settings.examples.count and not learner.memory.files:
         log.warning("The harness had no examples to show. Give it train tasks, or --split dev.")
     keep_snapshot(run, learner.memory)
-    found = measure(folder, plan.tasks, repeats)
+    about = {"split": plan.split, "online": online, "seen": plan.seen}
+    about |= {"harness": harness.hash, "memory": learner.memory.hash}
+    return conclude(run, folder, measure(folder, plan.tasks, repeats), ending, **about)
+
+
+def conclude(
+    run: Run, folder: Path, found: Measurement, ending: Ending, **about: Any
+) -> EvalResult:
     if ending.reason == "complete" and found.errored:
         ending = Ending("errored", found.failures["errored"])
     score = None if found.cut else found.score  # short episodes end first, and would bias it
@@ -176,13 +184,9 @@ async def carry_out(plan: Plan, run: Run, folder: Path, online: bool = False) ->
         stop_reason=ending.reason,
         stop_detail=ending.detail,
         run_dir=str(folder),
-        split=plan.split,
-        online=online,
-        seen=plan.seen,
-        test_looks=count_looks(bench.task_set),
-        harness=harness.hash,
-        memory=learner.memory.hash,
+        test_looks=count_looks(run.bench.task_set),
         measurement=found,
+        **about,
         **spend_of(run.ledger),
     )
     storage.save(folder / RESULT, result)

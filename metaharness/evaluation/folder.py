@@ -20,7 +20,7 @@ from metaharness.calls.ledger import Amount, Ledger
 from metaharness.errors import CannotResume, InputError
 from metaharness.evaluation.bench import Bench
 from metaharness.harness.sources import Harness, Tree
-from metaharness.options import Options, flag
+from metaharness.options import Options, Reading, flag
 from metaharness.traces.reader import read_outcome
 from metaharness.types import Record, Task
 
@@ -29,6 +29,7 @@ log = logging.getLogger("metaharness")
 RUNS = Path("traces")
 MANIFEST = "run.json"
 SPEND = "spend.jsonl"
+_MENDABLE = {"model", "tasks", *Reading.__dataclass_fields__}
 _FILES_OF_A_START = {".lock", ".gitignore", "run.partial"}
 
 
@@ -75,7 +76,7 @@ def new_run(id: str, folder: Path, bench: Bench, ledger: Ledger) -> Run:
 
 def fixed_settings(bench: Bench, harness: Harness, memory: Tree, **more: Any) -> dict[str, Any]:
     """Everything that can change a result, under the name of its option."""
-    roles = bench.identities
+    roles = bench.identities | bench.judge
     return {
         "harness": harness.hash,
         "memory": memory.hash,
@@ -159,7 +160,7 @@ def claim(
             storage.save(folder / MANIFEST, Manifest(secrets.token_hex(8), command, settings))
         manifest = storage.load(folder / MANIFEST, Manifest)
         if manifest.settings != settings and _is_blank(folder):
-            mended = {n: v for n, v in settings.items() if n in ("model", "tasks") or "." in n}
+            mended = {n: v for n, v in settings.items() if n in _MENDABLE or "." in n}
             manifest = replace(manifest, settings=manifest.settings | mended)
         _check_resume(folder, manifest, command, settings)
         storage.save(folder / MANIFEST, replace(manifest, given=given))

@@ -45,7 +45,9 @@ async def play_fork(
     caller = _Replayer(run, folder / "replies.jsonl", trace)
     async with bench.task_set.open(spec.task) as environment:
         files = harness.files, memory.files
-        await run_episode(spec, *files, environment, bench.runner(harness), caller, trace)
+        await run_episode(
+            spec, *files, bench.task_set, environment, bench.runner(harness), caller, trace
+        )
     return read_trace(folder / FORKED)
 
 

@@ -134,7 +134,7 @@ class Learner:
             return stamped(self.memory.files, files or {}, bench.task_set, ids)
 
         trace.write(Start())
-        doors = Doors(Limits(1, calls, bench.limits.seconds), caller, trace, None)
+        doors = Doors(Limits(1, calls, bench.limits.seconds), caller, trace)
         outcome, learned = await doors.serve(checked, job)
         if learned is not None and outcome.stop == "finished":
             outcome = replace(outcome, memory=keep_snapshot(self.run, Tree(learned)).name)

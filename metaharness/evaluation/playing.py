@@ -91,7 +91,9 @@ async def _play_one(
         try:
             async with bench.task_set.open(task) as environment:
                 files, runner = (harness.files, memory.files), bench.runner(harness)
-                outcome = await run_episode(spec, *files, environment, runner, caller, trace)
+                outcome = await run_episode(
+                    spec, *files, bench.task_set, environment, runner, caller, trace
+                )
         except MachineError as error:  # the environment did not open, or did not close
             if not (outcome := read_outcome(path)):
                 outcome = Outcome("errored", None, "machine", str(error))

@@ -22,7 +22,7 @@ from metaharness.evaluation.measurement import trace_path
 from metaharness.harness.sources import Harness, Tree
 from metaharness.options import Options
 from metaharness.traces.reader import read_trace
-from metaharness.types import Brief, Record, Reply, Request, Sampling, Task, ToolCall, Usage
+from metaharness.types import GRADER, Brief, Record, Reply, Request, Sampling, Task, ToolCall, Usage
 
 log = logging.getLogger("metaharness")
 
@@ -31,7 +31,7 @@ TASKS_TRIED = 3
 ASSUMPTIONS = (
     "A guess: it takes four bytes a token and replies of up to 200, one call for an answer, and "
     "otherwise half the turn limit with prompts twice the first. "
-    "It leaves out the consolidator and any proposer."
+    "It leaves out the consolidator, a judge and any proposer."
 )
 
 Subject = Literal["evaluation", "baseline", "proposal"]
@@ -70,7 +70,7 @@ class _StandIn:
 
     async def complete(self, request: Request, seed: int) -> Reply:
         if request.role != "policy":
-            return Reply('{"edits": []}')
+            return Reply("Score: 0" if request.role == GRADER else '{"edits": []}')
         number = next(self._numbers)
         return (
             self.script[number] if number < len(self.script) else Reply("<action>finish</action>")
@@ -131,7 +131,7 @@ async def _rehearse(
     for outcome in failed + learner.problems:
         if outcome.stop == "broken":
             raise BrokenHarness(outcome.detail)
-        if of == "proposal":
+        if of == "proposal" and not (outcome.calls and harness.blueprint.settings.program.command):
             raise BrokenHarness(
                 f"In a rehearsal with placeholder replies, it ended as {outcome.stop}: "
                 + outcome.detail

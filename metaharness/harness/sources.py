@@ -36,8 +36,8 @@ class Harness(Tree):
 
     @property
     def has_foreign_code(self) -> bool:
-        """Whether it holds any Python that did not ship with metaharness."""
-        return any(
+        """Whether it runs a program, or any Python that did not ship with metaharness."""
+        return bool(self.blueprint.settings.program.command) or any(
             name.endswith(".py") and (name, data) not in _shipped_files()
             for name, data in self.files.items()
         )

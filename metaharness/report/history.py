@@ -75,7 +75,7 @@ def load_search(name: str) -> Search:
 def load_entry(name: str) -> Entry:
     """An evaluation's folder, SEARCH/N, or a search alone for its best candidate."""
     origin = run_holding(Path(name)) if Path(name, "harness").is_dir() else None
-    if _command_in(Path(name)) == "eval" or (origin and origin[1].command in TRIALS):
+    if _command_in(Path(name)) in ("eval", "rescore") or (origin and origin[1].command in TRIALS):
         return _evaluation(Path(name), origin[0] if origin else Path(name))
     if search := _find_search(name):
         return search.entry("best")

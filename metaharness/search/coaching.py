@@ -15,6 +15,7 @@ STALL = 3  # candidates with no new leader, before untouched parts are named
 OPTIONAL_FILES = "tools.toml", "checks.py", "hooks.py"
 FOR_AGENTS = "tools.toml", "[bpe] in harness.toml", "[context] in harness.toml"
 FOR_LABELS = ("[examples] in harness.toml",)
+FOR_CORPORA, FOR_PROGRAMS = ("[retrieval] in harness.toml",), ("[program] in harness.toml",)
 NO_PARTS = "format", "description", "knobs"  # keys of harness.toml that change no episode
 
 
@@ -38,8 +39,11 @@ def coach(population: Population, leader: int, seat: int) -> Coaching:
     edits = [_edit(population, each) for each in population.candidates.values() if each.race]
     since = [edit for edit in edits if edit.number > leader]
     regressions = [*takewhile(lambda edit: edit.gain and edit.gain.mean < 0, reversed(since))][::-1]
-    idle = FOR_AGENTS if population.run.bench.task_set.labelled else FOR_LABELS
+    idle: tuple[str, ...] = FOR_AGENTS if population.run.bench.task_set.labelled else FOR_LABELS
+    idle += FOR_CORPORA * (not population.run.bench.task_set.corpus) + FOR_PROGRAMS
     parts = [part for part in _parts(population, leader) if part not in idle]
+    if (harness := population.harness(leader)).blueprint.settings.program.command:
+        parts = [part for part in parts if part in harness.files] or list(FOR_PROGRAMS)
     touched = [part for edit in edits for part in edit.parts]
     return Coaching(
         regressions=regressions if len(regressions) >= REGRESSIONS else [],

@@ -17,7 +17,7 @@ from metaharness.errors import BadRequest
 from metaharness.evaluation.measurement import Episode, episodes_of, score_of, trace_path
 from metaharness.evaluation.playing import together
 from metaharness.evaluation.statistics import paired_gain
-from metaharness.labels import fold
+from metaharness.labels import boxed, fold
 from metaharness.search.population import Population
 from metaharness.search.prompting import PROMPTS, clipped
 from metaharness.search.records import Control
@@ -99,7 +99,7 @@ def _has_answer(trace: Trace) -> bool:
 def _voted(traces: list[Trace]) -> Trace:
     """The earliest attempt with the commonest answer. One with no answer has no vote."""
     answers = [
-        next((fold(action.text) for action, _ in trace.steps() if action.kind == "command"), None)
+        next((fold(boxed(a.text) or a.text) for a, _ in trace.steps() if a.kind == "command"), None)
         for trace in traces
     ]
     votes = Counter(answer for answer in answers if answer is not None)

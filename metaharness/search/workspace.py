@@ -94,6 +94,7 @@ class Workspace:
             coaching=coach(population, self.leader, self.seat),
             strategy=population.strategy,
             tasks=bench.task_set,
+            program=population.harness(self.leader).blueprint.settings.program.command,
             splits=population.splits,
             models=bench.identities if bench.options.learn else bench.players,
             others=[model.identity for model in bench.others],

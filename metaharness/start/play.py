@@ -1,6 +1,7 @@
 """`play`: a person or a script in the agent's seat, with no harness and no model."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack
@@ -10,6 +11,7 @@ from metaharness.errors import InputError, nearest
 from metaharness.evaluation.looks import log_look
 from metaharness.evaluation.splits import choose_split, in_split, sample
 from metaharness.labels import is_finish
+from metaharness.options import Reading
 from metaharness.types import Observation, Record, Task, TaskSet
 
 
@@ -26,14 +28,18 @@ class Turn(Record, frozen=True):
 def play(
     tasks: str,
     actions: Iterable[str],
+    reading: Reading = Reading(),
     *,
     task: str | None = None,
     split: str | None = None,
     seed: int = 0,
-    engine: str = "direct",
 ) -> Iterator[Turn]:
     """Yield the start, then the result of each action until the episode ends."""
-    task_set = load_tasks(tasks, engine)
+    task_set = load_tasks(tasks, reading)
+    if task_set.judged:
+        raise InputError("`play` calls no model, so it takes no --grader judge.")
+    for note in task_set.notes:
+        logging.getLogger("metaharness").info(note)
     chosen = _choose(task_set, task, split, seed)
     if chosen.split == "test" and len(task_set.tasks) > 1:
         log_look(task_set, [chosen], secrets.token_hex(8), "", f"play {chosen.id}")

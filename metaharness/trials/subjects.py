@@ -54,4 +54,4 @@ def settings_of(origin: Origin | None, trace: Path | None = None) -> dict[str, A
         pairs = zip(identities, given.models, strict=True)
         model = next((name for each, name in pairs if each == spec.models["policy"]), model)
     named = {"tasks": given.tasks, "model": model, "models": given.models, "role": given.roles}
-    return {name: settings[name] for name in Options().fixed()} | named
+    return {name: settings[name] for name in Options().fixed() if name in settings} | named

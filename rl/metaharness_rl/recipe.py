@@ -28,6 +28,18 @@ class Scratch(Table, frozen=True):
     context: Positive = 512
 
 
+class Reading(Table, frozen=True):
+    """As the options of `eval`."""
+
+    text_column: tuple[str, ...] = ()
+    label_column: str = ""
+    label_separator: str | None = None
+    skip_bad_rows: bool = False
+    grader: str = ""
+    rubric: str = ""
+    corpus: str = ""
+
+
 class Machine(Table, frozen=True):
     device: Literal["cuda", "cpu"] = "cuda"
     processes: Positive = 1  # one a GPU; on a CPU they share the cores
@@ -125,6 +137,7 @@ class Settings(Table, frozen=True):
     max_reply_tokens: Positive = 512
     budget_usd: Weight | None = None
     report_to: tuple[str, ...] = ("tensorboard",)
+    reading: Reading = Reading()
     scratch: Scratch = Scratch()
     machine: Machine = Machine()
     teacher: Teacher = Teacher()
@@ -141,7 +154,7 @@ class Settings(Table, frozen=True):
         """Those of the episodes that the model in training plays."""
         own = {name: getattr(self, name) for name in ("seed", "max_turns", "role", "budget_usd")}
         own["concurrency"] = self.machine.concurrency
-        return Options(**own | more)
+        return Options(**own | msgspec.structs.asdict(self.reading) | more)
 
     def flat(self, *tables: str) -> dict[str, Any]:
         """These tables under dotted keys, less what may change when a run resumes."""

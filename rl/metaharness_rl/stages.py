@@ -82,7 +82,7 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
         start = _memory_beside(Path(settings.model), harness)
     settings = with_consolidator(settings, harness)
     start, setting = asyncio.run(check_episodes(settings, harness, start))
-    fixed = _fixed(settings, "grpo", "reward") | setting
+    fixed = _fixed(settings, "grpo", "reward", "reading") | setting
     fixed |= {"harness": harness.hash, "memory": start.hash}
     fixed |= {"max_turns": settings.max_turns, "max_reply_tokens": settings.max_reply_tokens}
 
@@ -166,7 +166,7 @@ async def check_episodes(
             learner = Learner(run, harness, memory, folder)
             await learner.store_examples(train)
         tasks = [bench.task_set.name, bench.task_set.fingerprint]
-        return learner.memory, {"tasks": tasks, "role": bench.identities}
+        return learner.memory, {"tasks": tasks, "role": bench.identities | bench.judge}
 
 
 def located(settings: S) -> S:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sysconfig
 import tarfile
@@ -24,7 +25,7 @@ default_ulimits = ["nofile=1024:1024", "nproc=512:512"]
 
 
 @contextmanager
-def engine():
+def engine(image=IMAGE, pack=None):
     """Yields a DOCKER_HOST. Its images and containers are in a temporary folder."""
     with tempfile.TemporaryDirectory() as name:  # short enough for a socket's path
         folder = Path(name)
@@ -36,8 +37,8 @@ def engine():
         def run(*arguments):
             subprocess.run([*podman, *arguments], env=environment, check=True)
 
-        pack_python(folder / "image.tar")
-        run("import", "-q", "-c", "ENV PYTHONPATH=/site", folder / "image.tar", IMAGE)
+        (pack or pack_python)(folder / "image.tar")
+        run("import", "-q", "-c", "ENV PYTHONPATH=/site", folder / "image.tar", image)
         address = f"unix://{folder}/socket"
         service = subprocess.Popen([*podman, "system", "service", "-t0", address], env=environment)
         try:
@@ -50,6 +51,23 @@ def engine():
             service.wait()
             run("rm", "--all", "--force", "--time", "0")
             run("rmi", "--all", "--force")
+
+
+def pack_shell(path):
+    """This machine's bash and common tools, which stand in for a small Debian."""
+    names = """bash sh stty sleep cat rm mkdir ln ls cp mv chmod touch sort find grep sed awk tar
+        gzip zcat sha256sum mktemp install stat seq tr wc nohup realpath basename head yes id"""
+    programs = {name: shutil.which(name) for name in names.split()}
+    linked = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True).stdout
+    with tarfile.open(path, "w", dereference=True) as image:
+        for library in set(re.findall(r"(/\S+) \(0x", linked)):
+            image.add(library, os.path.normpath(library))
+        for name, program in programs.items():
+            image.add(program, f"bin/{name}")
+        for name in "tmp", "var":
+            folder = tarfile.TarInfo(name)
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o1777
+            image.addfile(folder)
 
 
 def pack_python(path):

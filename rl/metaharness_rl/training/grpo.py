@@ -85,7 +85,11 @@ def _syncing(settings: Settings, trainer: EpisodeTrainer, checkpoint: Checkpoint
 
 def _run(bench: Bench, out: Path, rank: int, settings: Settings) -> Run:
     """Each process has a ledger. They share the budget if a harness can spend in all of them."""
-    spenders = settings.machine.processes if len(bench.players) > 1 or settings.executor else 1
+    spenders = (
+        settings.machine.processes
+        if len(bench.players | bench.judge) > 1 or settings.executor
+        else 1
+    )
     usd = math.inf if settings.budget_usd is None else settings.budget_usd / spenders
     ledger = Ledger(out / "processes" / str(rank) / SPEND, Amount(usd, math.inf, math.inf))
     return new_run("", out, bench, ledger)

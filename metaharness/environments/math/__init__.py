@@ -1,0 +1,1 @@
+"""`math:SOURCE`: problems whose answers math-verify grades, with a corpus to retrieve from."""

@@ -1,0 +1,79 @@
+"""The solved problems that a harness may retrieve: an index, less every task's near copies."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metaharness import storage
+from metaharness.environments.math.index import Index, open_index, tokens
+from metaharness.environments.tables.columns import plain
+from metaharness.types import Lookup, Record, Solved
+
+ALIKE, CONTAINED = 0.6, 0.9  # shares of the pairs of neighbouring tokens
+SHORT = 10  # pairs. So short a text is contained in others by chance
+FIRST_LOOK = 40
+
+
+class Copies(Record, frozen=True):
+    positions: list[int]
+
+
+class Corpus:
+    def __init__(self, source: str, index: Index, copies: list[int]) -> None:
+        self._index, self._copies = index, np.array(copies, np.intp)
+        self.fingerprint = index.folder.name
+        self.subjects = tuple(sorted(filter(None, index.card.subjects)))
+        self.size = len(index.subjects) - len(copies)
+        left_out = f"Near copies of tasks, which are left out: {len(copies):,}."
+        self.notes = (
+            f"Corpus {source}: {self.size:,} solved problems. {left_out}",
+            *index.card.notes,
+        )
+
+    def search(self, lookup: Lookup) -> list[Solved]:
+        """A subject that the corpus lacks restricts nothing."""
+        scores, names = self._index.scores(lookup.query), self._index.card.subjects
+        scores[self._copies] = 0
+        own = [n for n, name in enumerate(names) if name and plain(name) == plain(lookup.subject)]
+        if own:
+            scores *= np.isin(self._index.subjects, own)
+        return [self._index.problem(position) for position in _best(scores, lookup.count)]
+
+
+def open_corpus(source: str, tasks: Sequence[str], skip_bad: bool = False) -> Corpus:
+    index = open_index(source, skip_bad)
+    path = index.folder / f"copies-{storage.digest(sorted(tasks), ALIKE, CONTAINED)[:16]}.json"
+    if not path.exists():
+        storage.save(path, Copies(sorted({n for task in tasks for n in _copies_of(task, index)})))
+    return Corpus(source, index, storage.load(path, Copies).positions)
+
+
+def _best(scores: NDArray[np.float32], count: int) -> list[int]:
+    """Of equals, the earlier."""
+    least = np.partition(scores, -count)[-count] if count < len(scores) else 0
+    among = np.flatnonzero(scores >= max(least, 1e-9))
+    return among[np.argsort(-scores[among], kind="stable")[:count]].tolist()  # type: ignore[no-any-return]
+
+
+def _copies_of(task: str, index: Index) -> Iterator[int]:
+    """The task's best matches are read in order, until a long run of them holds no copy."""
+    scores, own, seen, count = index.scores(task), _pairs(task), 0, FIRST_LOOK
+    while fresh := _best(scores, count)[seen:]:
+        copies = [n for n in fresh if _is_copy(own, _pairs(index.problem(n).problem))]
+        yield from copies
+        if not copies:
+            return
+        seen, count = count, 2 * count
+
+
+def _pairs(text: str) -> set[tuple[str, str]]:
+    return set(pairwise(["", *tokens(text), ""]))
+
+
+def _is_copy(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> bool:
+    shared, least = len(one & other), min(len(one), len(other))
+    return shared >= ALIKE * len(one | other) or (
+        least > SHORT and shared >= CONTAINED * (least - 2)
+    )

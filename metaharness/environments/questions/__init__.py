@@ -1,0 +1,1 @@
+"""Tasks of one text and one answer, from a table."""

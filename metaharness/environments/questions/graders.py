@@ -1,0 +1,148 @@
+"""What `--grader` names."""
+
+import asyncio
+import math
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import regex
+
+from metaharness.environments import user_code
+from metaharness.environments.questions.rows import Row
+from metaharness.environments.tables.sheet import as_text
+from metaharness.errors import InputError, nearest
+from metaharness.labels import boxed, fold
+from metaharness.options import Reading
+from metaharness.types import Grade, Referral
+
+KINDS = "exact", "contains", "regex", "numeric", "math", "judge", "python:MODULE:FUNCTION"
+REGEX_SECONDS = 5
+TOLERANCE = 1e-6
+NUMBER = (
+    r"(?:(?<![\w)])[-\u2212])?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))"
+    r"(?:\.\d+)?(?:[eE][-+]?\d+)?(?:/\d+)?"
+)
+JUDGE = jinja2.Template((Path(__file__).parent / "judge.md.j2").read_text("utf-8"))
+
+
+@dataclass(frozen=True)
+class Grader:
+    described: str
+    grade: Callable[[str, Row], Awaitable[Grade]]
+    fault: Callable[[str], str] = lambda label: ""  # why it cannot use a label
+    source: object = None  # what else its grades depend on
+
+
+def needs_label(name: str) -> bool:
+    return name != "judge" and not name.startswith("python:")
+
+
+def label_of(row: Row) -> str:
+    return row.label if isinstance(row.label, str) else "; ".join(row.label)
+
+
+def load_grader(name: str, reading: Reading) -> Grader:
+    """Any but `exact`, which depends on the labels."""
+    if name.startswith("python:"):
+        return _python(name.removeprefix("python:"))
+    if name == "math":
+        from metaharness.environments.math.verifier import is_right, require_math
+
+        require_math()
+        return Grader("answers checked by math-verify", _by(is_right))
+    if name == "judge":
+        return _judge(reading.rubric)
+    graders = {
+        "contains": Grader("an answer must contain its label", _by(_contains)),
+        "regex": Grader("labels are regular expressions", _by(_matches), _regex_fault),
+        "numeric": Grader("an answer's last number is graded", _by(_is_near), _number_fault),
+    }
+    if name not in graders:
+        raise InputError(f"There is no --grader {name!r}. {nearest(name, KINDS)}")
+    return graders[name]
+
+
+def _by(is_right: Callable[[str, str], bool]) -> Callable[[str, Row], Awaitable[Grade]]:
+    """A list of labels is one of alternatives."""
+
+    async def grade(answer: str, row: Row) -> Grade:
+        labels = [row.label] if isinstance(row.label, str) else row.label
+        try:
+            return Grade(float(await asyncio.to_thread(any, (is_right(answer, a) for a in labels))))
+        except TimeoutError:
+            return Grade(0.0, "The grader ran out of time on this answer.")
+
+    return grade
+
+
+def _contains(answer: str, label: str) -> bool:
+    """`no` is not in `not`, nor `5` in `2.5`."""
+    edge = r"(?!(?<=[a-z\d])[a-z\d]|(?<=\d[.,])\d|(?<=\d)[.,]\d)"
+    return bool(re.search(edge + re.escape(fold(label)) + edge, fold(answer)))
+
+
+def _matches(answer: str, label: str) -> bool:
+    return bool(regex.search(label, answer, timeout=REGEX_SECONDS))
+
+
+def _regex_fault(label: str) -> str:
+    try:
+        regex.compile(label)
+    except regex.error as error:
+        return f"its label is no regular expression: {error}."
+    return ""
+
+
+def _is_near(answer: str, label: str) -> bool:
+    found = re.findall(NUMBER, boxed(answer) or answer)
+    return bool(found) and math.isclose(_value(found[-1]), _value(label), rel_tol=TOLERANCE)
+
+
+def _value(number: str) -> float:
+    top, _, bottom = re.sub(r"[,$€£%]", "", number).replace("\u2212", "-").partition("/")
+    return float(top) / (float(bottom or 1) or math.nan)
+
+
+def _number_fault(label: str) -> str:
+    """A comma is never guessed at: 1,234 is a thousand to some, and one to others."""
+    if re.fullmatch(NUMBER, label.removesuffix("%")) and not re.fullmatch(r"[^,.]*,\d+%?", label):
+        return ""
+    return f"its label {label!r} is no plain number. Write it as 1234.5 is written."
+
+
+def _python(name: str) -> Grader:
+    imported = user_code.load(name, "--grader python:MODULE:FUNCTION")
+
+    async def grade(answer: str, row: Row) -> Grade:
+        cells = {
+            name: cell if isinstance(cell, list | dict) else as_text(cell)
+            for name, cell in row.cells.items()
+        }
+        with user_code.Calls() as calls:
+            result = await calls.run(
+                imported.name, lambda: imported.function(answer, label_of(row), cells)
+            )
+        return user_code.as_grade(result, imported.name)
+
+    user_code.check_arguments(imported, "answer", "label", "row")
+    return Grader(f"graded by {imported.name}", grade, source=imported.source)
+
+
+def _judge(rubric: str) -> Grader:
+    if not rubric.strip():
+        raise InputError("--grader judge needs --rubric: the text, or a .md or .txt file.")
+    if re.fullmatch(r"[^\n]{1,200}\.(md|txt)", rubric):
+        try:
+            rubric = Path(rubric).expanduser().read_text("utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise InputError(f"The --rubric {rubric} cannot be read as UTF-8: {error}") from None
+
+    async def grade(answer: str, row: Row) -> Grade:
+        quoted = re.sub(r"<(/?answer)", r"&lt;\1", answer, flags=re.IGNORECASE)
+        prompt = JUDGE.render(rubric=rubric.strip(), row=row, label=label_of(row), answer=quoted)
+        return Referral(0.0, prompt=prompt)
+
+    return Grader("graded by a judge", grade, source=rubric.split())

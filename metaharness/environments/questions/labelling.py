@@ -1,0 +1,89 @@
+"""What a table's labels are: a closed set or free answers, and one or several a case."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from metaharness.environments.questions.rows import Row
+from metaharness.labels import fold
+
+FEW_LABELS = 5
+MOST_LISTED = 1000
+SEPARATORS = ";", "\uff1b", "|"
+
+
+@dataclass(frozen=True)
+class Labelling:
+    prefix: str  # that every label has before a colon, as LawBench's do
+    separator: str  # between the labels of a case
+    several: bool
+    spellings: dict[str, str]  # of each label, by its folded form. Empty for free answers
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        return tuple(sorted(self.spellings.values())) * (len(self.spellings) <= MOST_LISTED)
+
+    def of(self, row: Row) -> list[str]:
+        parts = _parts(row.label, self.prefix, self.separator)
+        return sorted({self.spellings.get(fold(part), part) for part in parts})
+
+    def matches(self, answer: str, row: Row) -> bool:
+        if self.prefix:  # `PREFIX: a;b`, or LawBench's `[PREFIX]a;b<eoa>`
+            answer = re.split(rf"{re.escape(self.prefix)}[\]:\uff1a]", answer)[-1]
+            answer = answer.partition("<eoa>")[0]
+        # Letter case can be the whole difference between two free answers, as in a formula.
+        same = fold if self.spellings else lambda text: " ".join(text.split())
+        given = [answer]
+        if self.several:
+            marks = {*SEPARATORS, self.separator or ";", ",", "\uff0c", "\n"}
+            used = "".join(self.spellings.values()) or "".join(self.of(row))
+            given = re.split(
+                "|".join(re.escape(m) for m in {"\0", *marks} if m not in used), answer
+            )
+        return {same(part) for part in given if part.strip()} == set(map(same, self.of(row)))
+
+    def described(self) -> str:
+        kind = (
+            f"{len(self.spellings):,} labels" if self.spellings else "free answers, matched exactly"
+        )
+        kind += ", too many to list" * (len(self.spellings) > MOST_LISTED)
+        kind += ", several a case" * self.several + f", split at {self.separator!r}" * bool(
+            self.separator
+        )
+        return kind + f", after {self.prefix + ':'!r}" * bool(self.prefix)
+
+
+def labelling_of(rows: Sequence[Row], train: Sequence[Row], separator: str | None) -> Labelling:
+    heads = {re.split("[:\uff1a](?=.)|$", str(row.label))[0] for row in rows}
+    whole = {row.label for row in rows}
+    prefix = heads.pop() if len(heads) == 1 < len(whole) and not heads & whole else ""
+    prefix = prefix if prefix.isalpha() and not any("://" in label for label in whole) else ""
+    if separator is None:
+        separator = next((mark for mark in SEPARATORS if _separates(mark, rows, prefix)), "")
+    cases = [_parts(row.label, prefix, separator) for row in rows]
+    counts = Counter(part for case in cases for part in case)
+    spellings = {
+        fold(label): label for label in sorted(counts, key=lambda each: (counts[each], each))
+    }
+    # Labels that seldom repeat, or that train lacks, are free answers: a list would give them away.
+    known = {fold(p) for row in train for p in _parts(row.label, prefix, separator)} or spellings
+    closed = len(spellings) <= max(min(counts.total() / 2, len(known) * 1.5), FEW_LABELS)
+    several = any(len(case) > 1 for case in cases)
+    return Labelling(prefix, separator, several, spellings if closed else {})
+
+
+def _separates(mark: str, rows: Sequence[Row], prefix: str) -> bool:
+    """Whether most of the parts that it would make turn up in other labels too."""
+    cases = {tuple(map(fold, _parts(row.label, prefix, mark))) for row in rows}
+    counts = Counter(part for case in cases for part in set(case))
+    parts = [part for case in cases if len(case) > 1 for part in case]
+    written = any(isinstance(row.label, str) and mark in row.label for row in rows)
+    return written and sum(counts[part] > 1 for part in parts) >= len(parts) / 2 > 0
+
+
+def _parts(label: str | tuple[str, ...], prefix: str, separator: str) -> list[str]:
+    if isinstance(label, str):
+        text = label[len(prefix) + 1 :] if prefix else label
+        label = tuple(text.split(separator) if separator else [text])
+    return [part.strip() for part in label if part.strip()]

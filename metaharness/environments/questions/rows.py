@@ -1,0 +1,109 @@
+"""Reads the rows of a table as questions, split by split."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from metaharness.environments.tables import Cells, Columns, Sheet, Wanted, sheets_in, split_named
+from metaharness.environments.tables.sheet import as_text
+from metaharness.errors import InputError
+from metaharness.options import Reading
+from metaharness.types import Split
+
+TEXTS = "text", "question", "input", "prompt", "problem", "sentence", "query", "content", "message"
+SUBJECTS = "subject", "type", "category", "topic"
+EXCEL_ERRORS = "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"
+
+
+@dataclass(frozen=True)
+class Row:
+    text: str
+    label: str | tuple[str, ...]  # a tuple if the cell was a list
+    instruction: str
+    group: str
+    cells: Cells
+    sheet: Sheet
+    place: str
+
+
+@dataclass(frozen=True)
+class Table:
+    splits: dict[Split, list[Row]]
+    columns: Columns
+    notes: list[str]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for own in self.splits.values() for row in own]
+
+    def described(self, source: str, kind: str) -> list[str]:
+        sizes = ", ".join(f"{len(own):,} {split}" for split, own in self.splits.items())
+        sizes = sizes.replace(" all", " rows, with no splits")
+        return [f"Read {source}: {sizes}; {kind}.", self.columns.described(), *self.notes]
+
+
+def read_table(
+    source: str, reading: Reading, labels: Sequence[str], groups: Sequence[str], needs_label: bool
+) -> Table:
+    """`labels` and `groups` are the usual names of those columns."""
+    texts = {f"text {n}" * (n > 1) or "text": name for n, name in enumerate(reading.text_column, 1)}
+    wanted = {use: Wanted([name], "--text-column", True) for use, name in texts.items()}
+    wanted = wanted or {"text": Wanted(TEXTS, "--text-column")}
+    wanted["label"] = Wanted(labels, "--label-column" * needs_label)
+    if reading.label_column:
+        wanted["label"] = Wanted([reading.label_column], "--label-column", True)
+    wanted |= {"instruction": Wanted(["instruction"]), "split": Wanted(["split"])}
+    columns = Columns(wanted | {"subject": Wanted(groups)})
+    sheets, notes = _by_split(sheets_in(source, columns, reading.skip_bad_rows), source)
+    splits = defaultdict[Split, list[Row]](list)
+    for split, sheet in sheets:
+        empty = True
+        for place, cells in sheet.rows:
+            empty, own = False, columns.pick(cells, f"{sheet.name}, {place}")
+            named = split_named(as_text(own["split"])) if "split" in own else "all"
+            parts = {name: as_text(own.get(use)) for use, name in (texts or {"text": ""}).items()}
+            text = "\n\n".join(f"{n}: {t}" if len(parts) > 1 else t for n, t in parts.items())
+            label = own.get("label")
+            label = tuple(map(as_text, label)) if isinstance(label, list) else as_text(label)
+            if split == "all" and not named:
+                sheet.bad(place, f"its split is {own['split']!r}, not train, dev or test.")
+            elif not any(parts.values()):
+                sheet.bad(place, "it has no text.")
+            elif needs_label and not (label and all(label)):
+                sheet.bad(place, "it has no label.")
+            elif label in EXCEL_ERRORS or text in EXCEL_ERRORS:
+                sheet.bad(place, "it holds a spreadsheet's error in place of a value.")
+            else:
+                extras = as_text(own.get("instruction")), as_text(own.get("subject"))
+                row = Row(text, label, *extras, cells, sheet, place)
+                splits[named or split if split == "all" else split].append(row)
+        if empty and not sheet.notes:
+            raise InputError(f"{sheet.name} has no rows.")
+        notes += sheet.notes
+    if not splits:
+        raise InputError(f"{source} has no row to use. {' '.join(notes[:3])}".strip())
+    if "all" in splits and len(splits) > 1:
+        row = splits["all"][0]
+        raise InputError(f"{row.sheet.name}, {row.place} has no split, and other rows have one.")
+    order: tuple[Split, ...] = "train", "dev", "test", "all"
+    return Table({split: splits[split] for split in order if split in splits}, columns, notes)
+
+
+def _by_split(sheets: list[Sheet], source: str) -> tuple[list[tuple[Split, Sheet]], list[str]]:
+    """A table alone has no splits. Of several, each must name one."""
+    if len(sheets) == 1 and split_named(sheets[0].title) in (None, "train"):
+        return [("all", sheets[0])], []
+    named = [(split, sheet) for sheet in sheets if (split := split_named(sheet.title))]
+    if not named:
+        titles = ", ".join(sheet.title for sheet in sheets[:10])
+        raise InputError(
+            f"{source} has several tables: {titles}. Name them train, dev and test, or give one."
+        )
+    first: dict[Split, Sheet] = {}
+    for split, sheet in named:
+        if first.setdefault(split, sheet) is not sheet and "-of-" not in sheet.title:
+            raise InputError(
+                f"{first[split].name} and {sheet.name} are both the {split} split. Keep one."
+            )
+    left = [sheet.name for sheet in sheets if not split_named(sheet.title)]
+    return named, [f"Left out {name}: it names no split." for name in left]

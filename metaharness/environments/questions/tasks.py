@@ -1,0 +1,124 @@
+"""`classify:SOURCE`, and the task set that `math:` builds on."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from msgspec.structs import replace
+
+from metaharness.environments.overlap import name_rows
+from metaharness.environments.questions.graders import Grader, label_of, load_grader, needs_label
+from metaharness.environments.questions.labelling import labelling_of
+from metaharness.environments.questions.rows import Row, Table, read_table
+from metaharness.options import Reading
+from metaharness.storage import digest
+from metaharness.types import Brief, Grade, Observation, Task, TaskSet
+
+MAX_TURNS = 8  # an answer ends the episode; the rest is room for meta-actions and rejections
+LABELS = (
+    *("label", "labels", "answer", "answers", "target", "output", "class", "category", "intent"),
+    *("expected", "expected output", "expected answer", "reference", "gold", "ground truth"),
+)
+
+
+class Question:
+    def __init__(self, row: Row, brief: Brief, grader: Grader, label: str) -> None:
+        self._row, self.brief, self._grader, self._label = row, brief, grader, label
+        self._answer: str | None = None
+
+    async def step(self, action: str) -> Observation:
+        self._answer = action
+        return Observation("", done=True)
+
+    async def grade(self) -> Grade:
+        grade = (
+            Grade(0.0)
+            if self._answer is None
+            else await self._grader.grade(self._answer, self._row)
+        )
+        return replace(grade, label=self._label or None)
+
+
+def load(source: str, reading: Reading) -> TaskSet:
+    name = reading.grader or "exact"
+    grader = None if name == "exact" else load_grader(name, reading)
+    table = read_table(source, reading, LABELS, (), needs_label(name))
+    if grader:
+        brief = Brief("", instructions="Give the answer for the input.", domain="classify")
+        return task_set("classify", source, table, reading, grader, brief)
+    labels = labelling_of(table.rows, table.splits.get("train", ()), reading.label_separator)
+
+    async def grade(answer: str, row: Row) -> Grade:
+        return Grade(float(labels.matches(answer, row)))
+
+    usual = (
+        "Classify the input with one label."
+        if labels.spellings
+        else "Give the answer for the input."
+    )
+    if labels.several:
+        usual = "Give every label that applies to the input, separated by semicolons."
+    brief = Brief("", Observation("", labels.listed), usual, "classify")
+    for rows in table.splits.values() if labels.spellings else ():
+        rows[:] = (dataclasses.replace(row, group=labels.of(row)[0]) for row in rows)
+    exact = Grader(labels.described(), grade)
+    return task_set(
+        "classify", source, table, reading, exact, brief, lambda r: "; ".join(labels.of(r))
+    )
+
+
+def task_set(
+    name: str,
+    source: str,
+    table: Table,
+    reading: Reading,
+    grader: Grader,
+    usual: Brief,
+    label: Callable[[Row], str] = label_of,
+) -> TaskSet:
+    """`usual` is every task's brief, but for its goal."""
+    _drop_unusable(table, grader)
+    rows, notes = name_rows(
+        {split: [(_content(row), row) for row in own] for split, own in table.splits.items()}
+    )
+
+    def open(task: Task) -> nullcontext[Question]:
+        row = rows[task.id][1]
+        brief = replace(
+            usual,
+            goal=row.text,
+            instructions=row.instruction or usual.instructions,
+            task_type=row.group if name == "math" else "",  # elsewhere the group is the label
+            wants_answer=True,
+        )
+        return nullcontext(Question(row, brief, grader, label(row)))
+
+    whole = reading.grader.startswith("python:")  # it can read any cell
+    graded = {
+        id: (split, row.instruction, row.group, label(row), repr(row.cells) * whole)
+        for id, (split, row) in rows.items()
+    }
+    return TaskSet(
+        name=name,
+        tasks=[Task(id, split, row.group) for id, (split, row) in rows.items()],
+        open=open,
+        fingerprint=digest(graded, grader.source),
+        max_turns=MAX_TURNS,
+        labelled=all(row.label for row in table.rows) and reading.grader != "regex",
+        notes=(*table.described(source, grader.described), *notes),
+        judged=reading.grader == "judge",
+    )
+
+
+def _content(row: Row) -> str:
+    return " ".join(row.text.split())
+
+
+def _drop_unusable(table: Table, grader: Grader) -> None:
+    for rows in table.splits.values():
+        for row in rows.copy():
+            labels = [row.label] if isinstance(row.label, str) else row.label
+            if fault := next(filter(None, map(grader.fault, labels)), ""):
+                row.sheet.bad(row.place, fault)
+                table.notes.append(row.sheet.notes[-1])
+                rows.remove(row)

@@ -1,0 +1,7 @@
+"""Rows from the files that users bring, each with the place that a message would name."""
+
+from metaharness.environments.tables.columns import Columns, Wanted
+from metaharness.environments.tables.sheet import Cells, Sheet
+from metaharness.environments.tables.sources import sheets_in, split_named
+
+__all__ = ["Cells", "Columns", "Sheet", "Wanted", "sheets_in", "split_named"]

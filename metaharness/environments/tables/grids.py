@@ -1,0 +1,95 @@
+"""Tables with a header: CSV, TSV and workbooks."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from metaharness.environments.tables.columns import Columns, plain
+from metaharness.environments.tables.sheet import Cells, Sheet, as_text
+from metaharness.errors import InputError
+
+DELIMITERS = ",;\t|"
+HEAD = 50  # the lines in which a header is sought
+LONGEST_CELL = 1 << 26
+
+Line = tuple[str, Sequence[Any]]  # its place, and its cells
+
+
+def delimited(path: Path, sheet: Sheet, columns: Columns) -> Iterator[tuple[str, Cells]]:
+    """The header is the line that names the columns, and it shows the delimiter."""
+    csv.field_size_limit(LONGEST_CELL)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        head = list(islice(file, HEAD))
+        splits = [(n, d, _split(line, d)) for n, line in enumerate(head) for d in DELIMITERS]
+        if not any(map(str.strip, head)):
+            return
+        above, delimiter, _ = max(splits, key=lambda split: _likeness(split[2], columns))
+        file.seek(0)
+        titles = [("", _split(line, delimiter)) for line in islice(file, above)]
+        yield from _under_header(_lines(file, delimiter, above, sheet), titles, sheet)
+
+
+def worksheet(
+    grid: Sequence[Sequence[Any]], sheet: Sheet, columns: Columns
+) -> Iterator[tuple[str, Cells]]:
+    lines = [(f"row {number}", cells) for number, cells in enumerate(grid, 1)]
+    above = max(range(min(len(grid), HEAD)), key=lambda n: _likeness(grid[n], columns))
+    return _under_header(iter(lines[above:]), lines[:above], sheet)
+
+
+def _likeness(cells: Sequence[Any], columns: Columns) -> tuple[int, bool]:
+    """To a header. The first of equals wins."""
+    return columns.required_in(cells), sum(map(bool, map(as_text, cells))) > 1
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return []
+
+
+def _lines(file: Iterable[str], delimiter: str, above: int, sheet: Sheet) -> Iterator[Line]:
+    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        place = f"line {above + reader.line_num + 1}"
+        try:
+            yield place, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            sheet.bad(
+                place,
+                f"its quotes do not pair up by line {above + reader.line_num} ({error}). A cell "
+                "with a quote in it is put in quotes, with the inner one doubled.",
+            )
+
+
+def _under_header(
+    lines: Iterator[Line], titles: Sequence[Line], sheet: Sheet
+) -> Iterator[tuple[str, Cells]]:
+    place, first = next(lines, ("", ()))
+    header, empty = list(map(as_text, first)), 0
+    named = [plain(name) for name in header if name]
+    if twice := next((name for name in header if name and named.count(plain(name)) > 1), ""):
+        raise InputError(f"{sheet.name}, {place}: two columns are named {twice!r}. Rename one.")
+    if above := sum(any(map(as_text, cells)) for _, cells in titles):
+        sheet.notes.append(f"{sheet.name}: the header is on {place}. Lines above it: {above}.")
+    width = max((n + 1 for n, name in enumerate(header) if name), default=0)
+    for place, cells in lines:
+        texts = list(map(as_text, cells))
+        if not any(texts):
+            empty += 1
+        elif len(cells) < width or any(texts[width:]):
+            filled = (
+                len(cells) if len(cells) < width else max(n for n, t in enumerate(texts, 1) if t)
+            )
+            sheet.bad(place, f"the header has {width} cells, and this row has {filled}.")
+        elif [plain(text) for text in texts if text] == named:
+            sheet.notes.append(f"Left out {sheet.name}, {place}: it repeats the header.")
+        else:
+            yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+    if empty:
+        sheet.notes.append(f"{sheet.name}: empty rows: {empty}.")

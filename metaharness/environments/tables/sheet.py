@@ -1,0 +1,43 @@
+"""One table, whatever file it came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, time
+from typing import Any
+
+import msgspec
+
+from metaharness.errors import InputError
+
+Cells = dict[str, Any]  # by column
+
+
+@dataclass
+class Sheet:
+    name: str  # its file, for messages
+    title: str  # what may name its split
+    skip_bad: bool = False
+    rows: Iterator[tuple[str, Cells]] = field(default_factory=lambda: iter(()))  # place, cells
+    notes: list[str] = field(default_factory=list)  # complete once the rows have been read
+
+    def bad(self, place: str, cause: str) -> None:
+        """Refuse a row, or record that it is left out."""
+        if not self.skip_bad:
+            raise InputError(f"{self.name}, {place}: {cause} Mend it, or pass --skip-bad-rows.")
+        self.notes.append(f"Left out {self.name}, {place}: {cause}")
+
+
+def as_text(value: Any) -> str:
+    """A cell as it would read in any format."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():  # a table's export writes 1 as 1.0, and an empty cell as NaN
+            return "" if value != value else f"{value:.0f}" if value.is_integer() else repr(value)
+        case datetime() if value.time() == time():
+            return str(value.date())
+        case list() | dict():
+            return msgspec.json.encode(value, enc_hook=str).decode()
+    return str(value).replace("\r\n", "\n").strip(" \t\r\n\0\xa0\ufeff\u200b\u3000")

@@ -1,0 +1,86 @@
+"""Images and containers, through the `docker` SDK. Every call here blocks."""
+
+import os
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from metaharness.environments.terminal import reaper
+from metaharness.environments.terminal.layout import Folder, variables
+from metaharness.errors import InputError, MachineError
+
+PROCESSES = 4096
+PATIENCE = 120  # seconds for the engine to answer
+
+_building = defaultdict[str, threading.Lock](threading.Lock)
+_connecting = threading.Lock()
+
+
+def connect() -> Any:
+    with _connecting:
+        return _client(os.environ.get("DOCKER_HOST"))
+
+
+@cache
+def _client(address: str | None) -> Any:
+    try:
+        import docker
+    except ImportError:
+        raise InputError("Terminal tasks need metaharness's `docker` extra.") from None
+    try:
+        client = docker.from_env(timeout=PATIENCE, max_pool_size=64)
+    except docker.errors.DockerException as error:
+        raise MachineError(
+            "No container engine answers. Start Docker or Podman, and name its socket in "
+            f"DOCKER_HOST. {error}"
+        ) from None
+    reaper.begin(client)
+    return client
+
+
+def image_of(client: Any, folder: Folder) -> str:
+    """The task's published image if it can be had, or else its Dockerfile's."""
+    from docker.errors import APIError, BuildError, ImageNotFound
+
+    machine, context = folder.config.environment, folder.path / "environment"
+    tag = f"metaharness-task:{folder.built_from[:16]}"
+    with _building[machine.docker_image or tag]:
+        for name in filter(None, (machine.docker_image, tag)):
+            with suppress(ImageNotFound):
+                return str(client.images.get(name).id)
+        try:
+            if machine.docker_image:
+                return str(client.images.pull(machine.docker_image).id)
+        except APIError:
+            if not (context / "Dockerfile").is_file():
+                raise
+        try:
+            settings = {"rm": True, "forcerm": True, "timeout": machine.build_timeout_sec}
+            return str(client.images.build(path=str(context), tag=tag, **settings)[0].id)
+        except BuildError as error:
+            said = "".join(entry.get("stream", "") for entry in error.build_log)
+            raise MachineError(f"{folder.path} does not build: {error}\n{said[-1000:]}") from None
+
+
+def create(client: Any, folder: Folder, image: str, name: str) -> Any:
+    machine = folder.config.environment
+    memory = machine.megabytes and int(machine.megabytes * 2**20)
+    cpus = min(machine.cpus or 0, client.info()["NCPU"])  # Docker refuses more than it has
+    return client.containers.create(
+        image,
+        ["sh", "-c", "sleep infinity"],
+        name=name,
+        hostname="task",
+        labels=reaper.labels(),
+        environment=variables(machine.env),
+        working_dir=machine.workdir,
+        network_mode="none" if machine.network == "no-network" else None,
+        mem_limit=memory,
+        memswap_limit=memory,
+        cpu_period=100_000 if cpus else None,
+        cpu_quota=int(cpus * 100_000) or None,
+        pids_limit=PROCESSES,
+        use_config_proxy=False,  # a proxy's address can hold a password
+    )

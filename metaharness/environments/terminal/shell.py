@@ -1,0 +1,88 @@
+"""A persistent bash on a terminal in a container. Every call here blocks."""
+
+import re
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+KEPT = 32_000  # bytes from each end of an output
+CHUNK = 500  # a terminal's line holds 4,096 bytes, and a byte can take four
+ENVIRONMENT = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "HISTFILE": ""}
+ESCAPES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[@-_])|\r+(?=\n)|\0"
+)
+
+
+class Stream:
+    """The connection to a process in a container."""
+
+    def __init__(self, attached: Any) -> None:
+        self._attached = attached
+        self._socket = getattr(attached, "_sock", attached)  # the SDK's wrapper is read-only
+
+    def send(self, data: bytes) -> None:
+        with suppress(OSError):  # `receive` will find that it has gone
+            self._socket.settimeout(30)
+            self._socket.sendall(data)
+
+    def receive(self, seconds: float) -> bytes | None:
+        """Nothing once it has ended, and None if the time is up."""
+        try:
+            self._socket.settimeout(seconds)
+            return bytes(self._socket.recv(1 << 16))
+        except TimeoutError:
+            return None
+        except OSError:
+            return b""
+
+    def close(self) -> None:
+        self._attached.close()
+        self._socket.close()
+
+
+class Shell:
+    def __init__(self, client: Any, container: str, user: str) -> None:
+        command = ["bash", "--noprofile", "--noediting", "-i"]
+        started = client.api.exec_create(
+            container, command, stdin=True, tty=True, user=user, environment=ENVIRONMENT
+        )
+        self._stream = Stream(client.api.exec_start(started, tty=True, socket=True))
+        secret = secrets.token_hex(8)
+        self._prompt = re.compile(rf"\[{secret} (\d+)\]".encode())
+        self.busy, self.alive, self.status = True, True, 0
+        # A script that is sourced can change the prompts and the terminal, so this sets them back.
+        each = f'__=$?; stty sane -echo; PS1= PS2=; printf "[%s %d]" {secret} $__ >/dev/tty'
+        self.type(f"set +H; unset PROMPT_COMMAND; readonly PROMPT_COMMAND='{each}'\n")
+
+    def run(self, command: str) -> None:
+        """Every byte is quoted, so a command of any lines, or an unclosed one, draws one prompt."""
+        data = command.encode(errors="replace").replace(b"\0", b"")
+        chunks = (data[start : start + CHUNK] for start in range(0, len(data) or 1, CHUNK))
+        quoted = ("$'" + "".join(f"\\x{byte:02x}" for byte in chunk) + "'" for chunk in chunks)
+        self.busy = True
+        self.type("eval -- " + "\\\n".join(quoted) + "\n")
+
+    def type(self, keys: str) -> None:
+        self._stream.send(keys.encode(errors="replace"))
+
+    def read(self, seconds: float) -> str:
+        """What it prints until its next prompt, or until the time is up."""
+        data, cut, deadline = bytearray(), 0, time.monotonic() + seconds
+        while self.busy and (left := deadline - time.monotonic()) > 0:
+            if (more := self._stream.receive(left)) is None:
+                break
+            data += more
+            if prompt := self._prompt.search(data, max(len(data) - len(more) - 40, 0)):
+                self.busy, self.status = False, int(prompt[1])
+                del data[prompt.start() : prompt.end()]
+            elif not more:
+                self.busy = self.alive = False
+            cut += max(len(data) - 2 * KEPT, 0)
+            del data[KEPT:-KEPT]
+        if cut:
+            data[KEPT:KEPT] = f"\n[{cut:,} bytes cut]\n".encode()
+        return ESCAPES.sub("", data.decode(errors="replace")).rstrip()
+
+    def close(self) -> None:
+        self._stream.close()

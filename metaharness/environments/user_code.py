@@ -1,0 +1,72 @@
+"""Calls a user's own environment or grader, and checks what comes back."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+from metaharness.environments.thread import Thread
+from metaharness.errors import InputError, MachineError
+from metaharness.importing import Imported, described, import_function
+from metaharness.types import Grade
+
+PATIENCE = 600  # seconds
+
+
+class Calls:
+    """Plain functions run on a thread of their own, always the same."""
+
+    def __init__(self) -> None:
+        self._thread = Thread()
+        self.busy = False  # in a call that ran out of time
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.close()
+
+    async def run(self, what: str, function: Callable[[], Any], timed: bool = True) -> Any:
+        self.busy = True
+        try:
+            async with asyncio.timeout(PATIENCE if timed else None) as clock:
+                result = await asyncio.wrap_future(self._thread.submit(function))
+                result = await result if inspect.isawaitable(result) else result
+        except (Exception, SystemExit) as error:
+            if clock.expired():
+                raise MachineError(f"{what} took more than {PATIENCE} seconds.") from None
+            self.busy = False
+            raise MachineError(f"{what} raised {described(error)}") from error
+        self.busy = False
+        return result
+
+
+def load(name: str, form: str) -> Imported:
+    module, _, function = name.rpartition(":")
+    if not module:
+        raise InputError(f"Write {form}, where MODULE may be a file.")
+    try:
+        return import_function(module, function)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"python:{name} does not load: {described(error)}") from error
+
+
+def check_arguments(imported: Imported, *names: str) -> None:
+    try:
+        inspect.signature(imported.function).bind(*names)
+    except TypeError:
+        raise InputError(f"{imported.name} must take ({', '.join(names)}).") from None
+
+
+def as_grade(result: Any, what: str) -> Grade:
+    grade = result if isinstance(result, Grade) else Grade(result)
+    try:
+        score = math.nan if isinstance(grade.score, str) else float(grade.score)
+    except (TypeError, ValueError):
+        score = math.nan
+    if not 0 <= score <= 1:
+        raise MachineError(f"{what} returned {grade.score!r}, not a number from 0 to 1.")
+    return Grade(score, str(grade.feedback), None if grade.label is None else str(grade.label))
