@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from metaharness import api
 from metaharness.environments import load_tasks
 from metaharness.errors import InputError
 from tests.scenes import colour_of, colours, harness, run, write_rows
@@ -54,7 +55,7 @@ def test_a_duplicate_is_dropped_from_the_earlier_split_and_counted():
         file.write('{"text": "test  item 0 is red", "label": "red"}\n')
     loaded = load_tasks(name)
     assert [task.split for task in loaded.tasks].count("train") == 6
-    assert "Dropped 1 from train" in loaded.notes[1]
+    assert "Dropped 1 from train" in loaded.notes[-1]
 
 
 def test_splits_that_largely_overlap_are_refused():
@@ -77,10 +78,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("text,label", "must be JSON Lines"),
-        ('{"text": "a"}', "none of the keys answer"),
-        ('{"text": "a", "label": null}', "'label' is empty"),
-        ('{"text": "a", "label": ["x"]}', "one text or number"),
+        ("text,label", "JSON Lines has one object a line"),
+        ('{"text": "a"}', "it has no label"),
+        ('{"text": "a", "label": null}', "it has no label"),
         ('{"text": "a", "label": "x", "answer": "y"}', "both 'label' and 'answer'"),
     ],
 )
@@ -96,3 +96,45 @@ def test_answers_that_train_lacks_are_never_listed(provider):
         write_rows(f"pairs/{split}.jsonl", rows)
     run("zero-shot", "classify:pairs", limit=1)
     assert "-answer-" not in provider.requests[0].text
+
+
+CASES = ["盗窃", "盗窃;诈骗", "诈骗", "走私、贩卖;盗窃", "走私、贩卖", "诈骗"]
+
+
+def answered(answer, labels, **reading):
+    """The start and the score of the second case."""
+    write_rows("a.jsonl", [{"text": f"t{n}", "label": label} for n, label in enumerate(labels)])
+    task = load_tasks("classify:a.jsonl", api.Reading(**reading)).tasks[1].id
+    start, end = api.play("classify:a.jsonl", [answer], api.Reading(**reading), task=task)
+    return start.admissible, end.score
+
+
+@pytest.mark.parametrize("form", [str, lambda case: case.split(";"), lambda case: f"罪名:{case}"])
+def test_several_labels_are_a_set_that_must_be_whole(form):
+    answers = {"诈骗\uff1b 盗窃。": 1, "盗窃, 诈骗": 1, "盗窃": 0, "盗窃;诈骗;走私、贩卖": 0}
+    for answer, score in answers.items():
+        assert answered(answer, list(map(form, CASES))) == (("盗窃", "诈骗", "走私、贩卖"), score)
+
+
+def test_lawbench_s_own_form_of_answer_is_read():
+    assert answered("因此[罪名]盗窃;诈骗<eoa>完", [f"罪名:{case}" for case in CASES])[1] == 1
+
+
+def test_a_separator_is_not_seen_where_there_is_none_and_can_be_named():
+    assert answered("c; d", ["a; b", "c; d"]) == (("a; b", "c; d"), 1)
+    assert answered("b;a", ["a", "a/b"], label_separator="/") == (("a", "b"), 1)
+    assert answered("a;b", ["a", "a;b", "b"], label_separator="") == (("a", "a;b", "b"), 1)
+
+
+def test_a_set_too_large_to_list_is_still_matched_as_labels():
+    assert answered("LABEL 0.", [f"label {n // 2}" for n in range(2400)]) == ((), 1)
+
+
+def test_the_three_published_sets_are_read(data):
+    kinds = {
+        "symptom_diagnosis": "200 train, 50 dev, 212 test; 22 labels.",
+        "crime_prediction": "172 labels, several a case, split at ';', after '罪名:'.",
+        "uspto": "50 train, 30 dev, 100 test; free answers, matched exactly.",
+    }
+    for name, kind in kinds.items():
+        assert load_tasks(f"classify:{data('CLASSIFICATION_DATA') / name}").notes[0].endswith(kind)
