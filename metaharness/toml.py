@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from typing import Any, TypeVar
 
 import msgspec
@@ -21,7 +22,9 @@ def decode(data: bytes, schema: type[T], name: str, error: type[InputError] = In
         text = data.decode("utf-8-sig")
         document = tomllib.loads(text)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as cause:
-        raise error(f"{name} is not valid TOML in UTF-8: {cause}.") from None
+        raise error(
+            f"{name} is not valid TOML in UTF-8: {cause}.{_odd_character(data, cause)}"
+        ) from None
     if problem := _fault(document, inspect.type_info(schema), ()):
         path, message = problem
         raise error(f"{locate(text, name, path)}: {message}")
@@ -32,6 +35,18 @@ def decode(data: bytes, schema: type[T], name: str, error: type[InputError] = In
         path = tuple(re.findall(r"[a-z_]+", where))
         key = f"{'.'.join(path)}: " if path else ""
         raise error(f"{locate(text, name, path)}: {key}{message}.") from None
+
+
+def _odd_character(data: bytes, cause: Exception) -> str:
+    """One that looks right in an editor, such as a no-break space or a curly quote."""
+    if not (place := re.search(r"line (\d+), column (\d+)", str(cause))):
+        return ""
+    line = data.decode("utf-8-sig").replace("\r\n", "\n").split("\n")[int(place[1]) - 1]
+    if (found := line[int(place[2]) - 1 : int(place[2])]) == "\r":
+        return " Its lines end as on the old Mac OS. Save it with Unix or Windows line ends."
+    if "\\" in line:
+        return " A backslash in double quotes starts an escape; use single quotes."
+    return "" if found.isascii() else f" Retype the {unicodedata.name(found, 'character')} there."
 
 
 def locate(text: str, name: str, path: tuple[str, ...]) -> str:

@@ -5,6 +5,7 @@ import pytest
 
 from metaharness import api
 from metaharness.api import InputError, Options, Reading
+from metaharness.environments import load_tasks
 from tests.scenes import (
     MODEL,
     cli,
@@ -46,11 +47,24 @@ def test_a_grader(grader, label, right, wrong):
 
 
 @pytest.mark.parametrize(
-    ("grader", "label"), [("numeric", "1,234"), ("numeric", "1,5"), ("regex", "(")]
+    ("grader", "label"), [("numeric", "1,234"), ("numeric", "about 5"), ("regex", "(")]
 )
 def test_a_label_that_its_grader_cannot_use_is_named(grader, label):
     with pytest.raises(InputError, match=r"a\.jsonl, line 1: its label"):
         score(label, "1", grader=grader)
+
+
+@pytest.mark.parametrize(
+    "labels", ["1.200 0,125", "1,200 0.125", "1 200|0,125", "1200,0 0,125", "1.200,00 0,125"]
+)
+def test_numbers_are_read_by_the_decimal_mark_that_the_file_shows(labels):
+    parts = labels.split("|" if "|" in labels else " ")
+    Path("a.csv").write_text("text;label\na;{}\nb;{}\n".format(*parts))
+    reading = Reading(grader="numeric")
+    for task, answer in zip(
+        load_tasks("classify:a.csv", reading).tasks, ["1200", "1/8"], strict=True
+    ):
+        assert list(api.play("classify:a.csv", [answer], reading, task=task.id))[-1].won
 
 
 def test_a_pattern_that_backtracks_for_ever_is_stopped(monkeypatch):

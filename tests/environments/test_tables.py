@@ -128,6 +128,7 @@ BAD = [
     ("b", "the header has 2 cells, and this row has 1"),
     ('"b" c,y', "its quotes do not pair up"),
     ("Total,", "it has no label"),
+    ("Total,12", "it looks like a spreadsheet's total"),
     (",y", "it has no text"),
     ("b,#N/A", "it holds a spreadsheet's error"),
 ]

@@ -56,3 +56,18 @@ def test_a_file_named_like_a_run_s_manifest_is_still_read():
 def test_a_path_that_would_not_read_back_is_refused(name):
     with pytest.raises(InputError):
         check_paths({name: b"", "f": b""})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("format =\xa01", "Retype the NO-BREAK SPACE"),
+        ("description = \u201cMine\u201d", "Retype the LEFT DOUBLE QUOTATION MARK"),
+        ("format = 1\rdescription = ''", "old Mac OS"),
+        ('description = "C:\\data"', "use single quotes"),
+    ],
+)
+def test_a_character_that_breaks_a_settings_file_is_named(project, text, cause):
+    Path("harness.toml").write_bytes(text.encode())
+    with pytest.raises(InputError, match=cause):
+        load_harness(".")

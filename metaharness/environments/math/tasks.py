@@ -31,8 +31,7 @@ def load(source: str, reading: Reading) -> TaskSet:
         raise InputError("For --grader exact, write classify: in place of math:.")
     grader = load_grader(name, reading)
     table = read_table(source, reading, ANSWERS, SUBJECTS, needs_label(name))
-    for rows in table.splits.values():  # as with --label-column solution
-        rows[:] = (dataclasses.replace(r, label=boxed(str(r.label)) or r.label) for r in rows)
+    table.relabel(lambda label: boxed(label) or label)  # as with --label-column solution
     tasks = task_set("math", source, table, reading, grader, BRIEF)
     if not reading.corpus:
         return tasks

@@ -1,7 +1,6 @@
 """What `--grader` names."""
 
 import asyncio
-import math
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -11,20 +10,16 @@ import jinja2
 import regex
 
 from metaharness.environments import user_code
+from metaharness.environments.questions import numbers
 from metaharness.environments.questions.rows import Row
 from metaharness.environments.tables.sheet import as_text
 from metaharness.errors import InputError, nearest
-from metaharness.labels import boxed, fold
+from metaharness.labels import fold
 from metaharness.options import Reading
 from metaharness.types import Grade, Referral
 
 KINDS = "exact", "contains", "regex", "numeric", "math", "judge", "python:MODULE:FUNCTION"
 REGEX_SECONDS = 5
-TOLERANCE = 1e-6
-NUMBER = (
-    r"(?:(?<![\w)])[-\u2212])?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))"
-    r"(?:\.\d+)?(?:[eE][-+]?\d+)?(?:/\d+)?"
-)
 JUDGE = jinja2.Template((Path(__file__).parent / "judge.md.j2").read_text("utf-8"))
 
 
@@ -58,7 +53,7 @@ def load_grader(name: str, reading: Reading) -> Grader:
     graders = {
         "contains": Grader("an answer must contain its label", _by(_contains)),
         "regex": Grader("labels are regular expressions", _by(_matches), _regex_fault),
-        "numeric": Grader("an answer's last number is graded", _by(_is_near), _number_fault),
+        "numeric": Grader("an answer's last number is graded", _by(numbers.is_near), numbers.fault),
     }
     if name not in graders:
         raise InputError(f"There is no --grader {name!r}. {nearest(name, KINDS)}")
@@ -94,23 +89,6 @@ def _regex_fault(label: str) -> str:
     except regex.error as error:
         return f"its label is no regular expression: {error}."
     return ""
-
-
-def _is_near(answer: str, label: str) -> bool:
-    found = re.findall(NUMBER, boxed(answer) or answer)
-    return bool(found) and math.isclose(_value(found[-1]), _value(label), rel_tol=TOLERANCE)
-
-
-def _value(number: str) -> float:
-    top, _, bottom = re.sub(r"[,$€£%]", "", number).replace("\u2212", "-").partition("/")
-    return float(top) / (float(bottom or 1) or math.nan)
-
-
-def _number_fault(label: str) -> str:
-    """A comma is never guessed at: 1,234 is a thousand to some, and one to others."""
-    if re.fullmatch(NUMBER, label.removesuffix("%")) and not re.fullmatch(r"[^,.]*,\d+%?", label):
-        return ""
-    return f"its label {label!r} is no plain number. Write it as 1234.5 is written."
 
 
 def _python(name: str) -> Grader:

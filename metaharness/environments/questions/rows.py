@@ -1,8 +1,9 @@
 """Reads the rows of a table as questions, split by split."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from metaharness.environments.tables import Cells, Columns, Sheet, Wanted, sheets_in, split_named
 from metaharness.environments.tables.sheet import as_text
@@ -12,6 +13,7 @@ from metaharness.types import Split
 
 TEXTS = "text", "question", "input", "prompt", "problem", "sentence", "query", "content", "message"
 SUBJECTS = "subject", "type", "category", "topic"
+TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|合计|总计):? [-\d.,]+")
 EXCEL_ERRORS = "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"
 
 
@@ -35,6 +37,12 @@ class Table:
     @property
     def rows(self) -> list[Row]:
         return [row for own in self.splits.values() for row in own]
+
+    def relabel(self, change: Callable[[str], str]) -> None:
+        for rows in self.splits.values():
+            rows[:] = (
+                replace(r, label=change(r.label)) if isinstance(r.label, str) else r for r in rows
+            )
 
     def described(self, source: str, kind: str) -> list[str]:
         sizes = ", ".join(f"{len(own):,} {split}" for split, own in self.splits.items())
@@ -71,6 +79,8 @@ def read_table(
                 sheet.bad(place, "it has no text.")
             elif needs_label and not (label and all(label)):
                 sheet.bad(place, "it has no label.")
+            elif TOTAL.fullmatch(f"{text} {label}"):
+                sheet.bad(place, "it looks like a spreadsheet's total.")
             elif label in EXCEL_ERRORS or text in EXCEL_ERRORS:
                 sheet.bad(place, "it holds a spreadsheet's error in place of a value.")
             else:

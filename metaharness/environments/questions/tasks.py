@@ -1,6 +1,7 @@
 """`classify:SOURCE`, and the task set that `math:` builds on."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from metaharness.environments.overlap import name_rows
 from metaharness.environments.questions.graders import Grader, label_of, load_grader, needs_label
 from metaharness.environments.questions.labelling import labelling_of
+from metaharness.environments.questions.numbers import with_points
 from metaharness.environments.questions.rows import Row, Table, read_table
 from metaharness.options import Reading
 from metaharness.storage import digest
@@ -46,6 +48,8 @@ def load(source: str, reading: Reading) -> TaskSet:
     if grader:
         brief = Brief("", instructions="Give the answer for the input.", domain="classify")
         return task_set("classify", source, table, reading, grader, brief)
+    if all(re.fullmatch(r"-?\d+\.0", str(row.label)) for row in table.rows):
+        table.relabel(lambda label: label.removesuffix(".0"))  # as pandas writes whole numbers
     labels = labelling_of(table.rows, table.splits.get("train", ()), reading.label_separator)
 
     async def grade(answer: str, row: Row) -> Grade:
@@ -77,6 +81,9 @@ def task_set(
     label: Callable[[Row], str] = label_of,
 ) -> TaskSet:
     """`usual` is every task's brief, but for its goal."""
+    if reading.grader == "numeric":
+        plain = with_points(row.label for row in table.rows if isinstance(row.label, str))
+        table.relabel(lambda label: plain[label])
     _drop_unusable(table, grader)
     rows, notes = name_rows(
         {split: [(_content(row), row) for row in own] for split, own in table.splits.items()}
