@@ -5,6 +5,7 @@ from metaharness.environments.alfworld.fetch import fetch
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import EvalResult, estimate_eval, evaluate
 from metaharness.options import Options, Reading, Strategy
+from metaharness.report.export import export
 from metaharness.report.promotion import promote
 from metaharness.report.reading import compare, diff, log, show
 from metaharness.search.records import SearchResult
@@ -19,6 +20,8 @@ from metaharness.trials.fork import fork
 from metaharness.trials.gate import estimate_gate, gate
 from metaharness.trials.rescore import rescore
 from metaharness.trials.transfer import estimate_transfer, transfer
+from metaharness.viewer.report import report
+from metaharness.viewer.server import view
 
 __all__ = [
     "EvalResult",
@@ -39,6 +42,7 @@ __all__ = [
     "estimate_transfer",
     "evaluate",
     "experience",
+    "export",
     "fetch",
     "fork",
     "gate",
@@ -47,8 +51,10 @@ __all__ = [
     "play",
     "promote",
     "read_trace",
+    "report",
     "rescore",
     "search",
     "show",
     "transfer",
+    "view",
 ]

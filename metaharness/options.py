@@ -45,7 +45,7 @@ class Reading:
     label_separator: str | None = _option(None, "Between a case's labels. '' for one label.")
     skip_bad_rows: bool = _option(False, "Leave out and list the rows that cannot be used.")
     grader: str = _option("", "exact, contains, regex, numeric, math, judge, python:MODULE:NAME.")
-    rubric: str = _option("", "For --grader judge: the text, or a .md or .txt file.")
+    rubric: str = _option("", "For --grader judge: a text, or a file that holds it.")
     corpus: str = _option("", "For math: the solved problems that a harness may retrieve.")
     engine: str = _option("direct", "ALFWorld's engine: direct or reference.")
 

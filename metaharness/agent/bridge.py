@@ -24,7 +24,7 @@ Response = tuple[int, str, bytes]  # the status, the type and the body
 class Bridge:
     def __init__(self, state: State) -> None:
         self._state, self._key = state, secrets.token_hex(16)
-        self._sent: dict[str, Message] = {}  # by the id of its first tool call
+        self._sent: dict[tuple[str, ...], Message] = {}  # by its text and its calls' ids
         self._calls: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
@@ -110,12 +110,16 @@ class Bridge:
 
     async def _complete(self, asked: chat.Asked) -> Response:
         """The protocol has no place for signed thinking, so that is put back here."""
-        messages = [self._sent.get(m.calls[0].id, m) if m.calls else m for m in asked.as_messages()]
+        messages = [self._sent.get(_key(m), m) for m in asked.as_messages()]
         reply = await self._state.complete(messages, tools=asked.as_tools(), **asked.sampling())
         if reply.calls and reply.native:
-            self._sent[reply.calls[0].id] = reply.message()
+            self._sent[_key(reply.message())] = reply.message()
         kind = "text/event-stream" if asked.stream else JSON
         return 200, kind, chat.written(reply, asked)
+
+
+def _key(message: Message) -> tuple[str, ...]:
+    return message.content, *(call.id for call in message.calls)
 
 
 def _error(status: int, message: str) -> Response:

@@ -35,7 +35,11 @@ async def play(state: State) -> None:
             state.note("advice", advice)
         reply = state.reply = await state.complete(await prompter.messages(advice), tools=tools)
         calls: tuple[ToolCall | None, ...] = reply.calls or (None,)
-        prompter.record(reply, [await _turn(state, reply, call) for call in calls])
+        results = list[str]()
+        for call in calls:  # after a check's objection, none is run: the model has yet to read it
+            objected = results and state.steps[-1].kind == "rejected"
+            results.append("Not run." if objected else await _turn(state, reply, call))
+        prompter.record(reply, results)
 
 
 async def _turn(state: State, reply: Reply, call: ToolCall | None) -> str:

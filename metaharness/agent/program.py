@@ -39,7 +39,9 @@ async def run_program(state: State) -> None:
             raise HarnessCrash(f"The program printed more than {LONGEST_OUTPUT:,} bytes.")
         if said:
             state.note("output", said)
-        if answer := output.read_text("utf-8", errors="replace").strip():
+        if (answer := output.read_text("utf-8", errors="replace").strip()) and state.steps:
+            state.note("output", answer)  # it has acted already, so these are its closing words
+        elif answer:
             await state.act(answer)
 
 

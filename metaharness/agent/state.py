@@ -12,6 +12,7 @@ from metaharness.agent.blueprint import Blueprint
 from metaharness.agent.hooks import Hooks
 from metaharness.agent.memory import bank_in, examples_in
 from metaharness.agent.parsing import without_thoughts
+from metaharness.agent.settings import Bpe
 from metaharness.bpe.alfworld import AlfworldBelief
 from metaharness.bpe.belief import Belief, Journal
 from metaharness.bpe.facts import Facts
@@ -20,6 +21,7 @@ from metaharness.bpe.ranking import index_of
 from metaharness.errors import BrokenHarness, InputError
 from metaharness.types import (
     Action,
+    Brief,
     Host,
     Job,
     Learn,
@@ -34,6 +36,10 @@ from metaharness.types import (
 )
 
 ADAPTERS: dict[str, type[Belief]] = {"alfworld": AlfworldBelief}
+
+
+def new_belief(settings: Bpe, brief: Brief) -> Belief:
+    return ADAPTERS.get(brief.domain, Journal)() if settings.adapter == "auto" else Facts()
 
 
 @dataclass(frozen=True)
@@ -125,8 +131,7 @@ class State(Context):
         self.latest: dict[str, Step] = {}  # the last "command", "commit" and "recall"
         self.turns_left = job.max_turns
         self.learning = job.learning
-        own = self.settings.bpe.adapter == "auto"
-        self.belief: Belief = ADAPTERS.get(job.brief.domain, Journal)() if own else Facts()
+        self.belief = new_belief(self.settings.bpe, job.brief)
         self.progress = Progress(self.settings.bpe.max_subgoals)
         self.scratch: dict[str, Any] = {}
         self._free_meta = job.free_meta

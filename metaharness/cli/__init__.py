@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from metaharness.cli import experience, read, run, serve, start, trials
+from metaharness.cli import experience, read, run, serve, sharing, start, trials
 from metaharness.errors import InputError, MachineError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (start.app, run.app, read.app, trials.app):
+for commands in (start.app, run.app, read.app, sharing.app, trials.app):
     app.add_typer(commands)
 app.add_typer(experience.app, name="experience")
 app.add_typer(serve.app, name="serve")

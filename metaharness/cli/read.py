@@ -37,10 +37,11 @@ def show(
     from metaharness import api
     from metaharness.cli import output, views
     from metaharness.report.reading import trace_of
+    from metaharness.report.runs import open_trace
     from metaharness.traces.transcript import transcript
 
     if task or name.endswith(".jsonl"):
-        trace = api.read_trace(trace_of(name, task) if task else name)
+        trace = open_trace(trace_of(name, task) if task else Path(name))
         calls = range(len(trace.events) * prompts)
         output.print_json(trace) if json else output.say(transcript(trace, calls))
     else:
@@ -60,12 +61,13 @@ def diff(
     from metaharness import api
     from metaharness.cli import output, views
     from metaharness.report.reading import trace_of
+    from metaharness.report.runs import open_trace
     from metaharness.traces.transcript import parting
 
     found = api.diff(first, second)
     if task:
         names = found.before.name, found.after.name
-        a, b = (api.read_trace(trace_of(name, task)) for name in names)
+        a, b = (open_trace(trace_of(name, task)) for name in names)
         output.print_json([a, b]) if json else output.say(parting(a, b, names))
     else:
         (output.print_json if json else views.diff)(found)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from metaharness.cli.output import print_table, say
 from metaharness.cli.views import ending, spent
-from metaharness.evaluation.measurement import Cost
 from metaharness.report import figures
 from metaharness.report.reading import History
 from metaharness.search.objective import frontier
@@ -20,7 +19,9 @@ def log(found: History) -> None:
     if len(best := frontier(standings(found.candidates))) > 1:
         say("\nThe frontier of dev score against cost", "bold")
         costs = {
-            c.number: _cost(c.dev.episode) for c in found.candidates if c.dev and c.dev.episode
+            c.number: figures.cost(c.dev.episode)
+            for c in found.candidates
+            if c.dev and c.dev.episode
         }
         rows = ((each.number, f"{each.score:.1%}", costs[each.number]) for each in best)
         print_table(["n", "dev", "an episode"], rows)
@@ -41,6 +42,7 @@ def next_steps(result: SearchResult) -> None:
     git = "git" if result.repository == "." else f"git -C {shlex.quote(result.repository)}"
     say("\nNext:", "bold")
     say(f"  {git} log --graph --oneline --decorate --tags=mh/{result.name}")
+    say(f"  metaharness view {run}")
     say(f"  metaharness show {run}")
     if result.best.number:
         say(f"  metaharness diff {run}")
@@ -83,7 +85,10 @@ def _verdict(result: SearchResult) -> None:
     for model, own in result.model_gains.items():
         say(f"  With {model}: {figures.interval(own)}")
     if best.test_episode and result.baseline.test_episode:
-        say(f"An episode: {_cost(best.test_episode)}, from {_cost(result.baseline.test_episode)}.")
+        say(
+            f"An episode: {figures.cost(best.test_episode)}, "
+            f"from {figures.cost(result.baseline.test_episode)}."
+        )
     if result.margin is not None and result.verdict != "improved":
         shows = "shows" if result.within_margin else "does not show"
         say(f"Test {shows} that it loses at most {100 * result.margin:g} points to the baseline.")
@@ -95,7 +100,7 @@ def _verdict(result: SearchResult) -> None:
 def _control(control: Control) -> None:
     say(
         f"The control, the baseline with {control.attempts} attempts and a {control.chosen_by}, "
-        f"scores {control.score.mean:.1%} for {_cost(control)} an episode. "
+        f"scores {control.score.mean:.1%} for {figures.cost(control)} an episode. "
         f"The gain over it: {figures.interval(control.gain)}, {control.gain.verdict}."
     )
     if not control.matched:
@@ -104,7 +109,3 @@ def _control(control: Control) -> None:
         say("Its attempts never differed, so it is no real rival.", "yellow")
     if control.undecided:
         say(f"The judge named neither attempt {control.undecided} times.", "yellow")
-
-
-def _cost(cost: Cost | Control) -> str:
-    return f"{cost.tokens:,.0f} tokens" + (f" ({figures.dollars(cost.usd)})" if cost.usd else "")

@@ -30,6 +30,7 @@ def evaluation(result: EvalResult) -> None:
     spent(result)
     ending(result.stop_reason, result.stop_detail, result.run_dir)
     say(f"Traces: {result.run_dir}/episodes")
+    say(f"Next: metaharness view {shlex.quote(result.run_dir)}")
 
 
 def measurement(split: str, found: Measurement) -> None:

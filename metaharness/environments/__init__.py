@@ -59,8 +59,8 @@ def load_tasks(name: str, reading: Reading = Reading()) -> TaskSet:
 
 def _warn_of_idle(kind: str, reading: Reading) -> None:
     """Not an error, since one metaharness.toml serves tasks of several kinds."""
-    if reading.rubric and reading.grader != "judge":
-        log.warning("--rubric applies only with --grader judge.")
+    if reading.rubric and not reading.grader:
+        raise InputError("--rubric goes with --grader judge.")
     for option in fields(Reading):
         if getattr(reading, option.name) != option.default and kind not in APPLIES.get(
             option.name, TABLES

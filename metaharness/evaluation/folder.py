@@ -124,7 +124,8 @@ def open_ledger(folder: Path, options: Options) -> Ledger:
     ledger = capped_ledger(folder, options)
     if calls := round(ledger.confirmed.calls):
         log.info(
-            f"Resuming {folder}: its {calls:,} recorded replies are used again. "
+            f"Resuming {folder}: its {calls:,} recorded replies are used again where the "
+            "prompts are the same. "
             "For a fresh measurement, choose another --out."
         )
     return ledger

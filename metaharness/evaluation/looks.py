@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 from filelock import FileLock
 
@@ -11,6 +12,8 @@ from metaharness.storage import Log, ignored_folder
 from metaharness.types import Record, Task, TaskSet
 
 FOLDER, FILE = ".metaharness", "looks.jsonl"
+
+_read: set[tuple[Path, str, str]] = set()  # spares an export a reading of the log for each trace
 
 
 class Look(Record, frozen=True):
@@ -33,6 +36,18 @@ def log_look(
         if (run, harness) not in _looks(task_set):
             look = Look(task_set.name, ids, run, harness, str(where), datetime.now(UTC))
             Log(folder / FILE).append(look)
+
+
+def log_reading(task_set: str, task: Task, run: str, harness: str, trace: Path) -> None:
+    """All the test traces of one harness in one run are one look, in the run's own project."""
+    logs = (folder / FOLDER / FILE for folder in trace.resolve().parents)
+    if task.split == "test" and (key := (trace.resolve().parent, run, harness)) not in _read:
+        path = next(filter(Path.is_file, logs), None) or project_root() / FOLDER / FILE
+        with FileLock(ignored_folder(path.parent) / "looks.lock"):
+            look = Look(task_set, [task.id], f"{run} read", harness, str(trace), datetime.now(UTC))
+            if not any((e.run, e.harness) == (look.run, harness) for e in Log(path).read(Look)):
+                Log(path).append(look)
+        _read.add(key)
 
 
 def count_looks(task_set: TaskSet) -> int:

@@ -2,8 +2,9 @@
 
 import math
 
-from metaharness.evaluation.measurement import Score
+from metaharness.evaluation.measurement import Cost, Score
 from metaharness.evaluation.statistics import Gain
+from metaharness.search.records import Control
 
 
 def score(score: Score | None) -> str:
@@ -22,6 +23,10 @@ def interval(gain: Gain) -> str:
 
 def points(*values: float | None) -> str:
     return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * (value or 0) for value in values))
+
+
+def cost(of: Cost | Control) -> str:
+    return f"{of.tokens:,.0f} tokens" + (f" ({dollars(of.usd)})" if of.usd else "")
 
 
 def dollars(usd: float | None) -> str:

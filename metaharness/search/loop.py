@@ -4,6 +4,7 @@ import logging
 import time
 
 from metaharness.calls.ledger import Amount
+from metaharness.evaluation.progress import Pace
 from metaharness.evaluation.stopping import Ending
 from metaharness.harness.sources import Harness
 from metaharness.search import verdict
@@ -22,6 +23,7 @@ async def run_search(
 ) -> SearchResult:
     ledger, strategy, candidates = population.run.ledger, population.strategy, population.candidates
     track, ending = Track(population), Ending()
+    pace = Pace()
     first = Candidate(0, None, title, "user", int(time.time()))
     rounds = population.restore() or [population.add_round([(first, baseline)])]
     with ending.caught():
@@ -40,6 +42,7 @@ async def run_search(
             for number in numbers:
                 each = candidates[number]
                 log.info(f"Candidate {number} ({each.title}): {each.outcome}")
+            log.info(pace.after(len(candidates) - 1, strategy.iterations, ledger))
             ledger.held = verdict.reserve(population, track.racing)
 
     ledger.held = Amount()

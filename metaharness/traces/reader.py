@@ -60,6 +60,22 @@ def read_trace(path: str | Path) -> Trace:
     return Trace(tuple(Log(Path(path)).read(Event)))
 
 
+def read_whole_or_part(path: Path) -> tuple[Trace, str]:
+    """A trace as far as it can be read, and what is wrong with the rest."""
+    events, messages, damage = list[Event](), 0, ""
+    try:
+        for event in Log(path).read(Event):
+            for each in event.messages if isinstance(event, Asked) else ():
+                number = each[0] if isinstance(each, tuple) else each
+                if isinstance(number, int) and not 0 <= number < messages:
+                    raise InputError(f"{path} is damaged: a prompt refers to a line that is gone.")
+                messages += not isinstance(each, int)
+            events.append(event)
+    except (InputError, OSError, UnicodeDecodeError) as error:
+        damage = str(error).replace(f"{path.parent}/", "")
+    return Trace(tuple(events)), damage
+
+
 def read_outcome(path: Path) -> Outcome | None:
     """How an episode ended, from its last line alone. None if it has not."""
     with suppress(FileNotFoundError, msgspec.DecodeError):

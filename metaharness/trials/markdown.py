@@ -1,8 +1,7 @@
 """A gate's result, for a pull request."""
 
-import re
-
 from metaharness.report import figures
+from metaharness.report.markdown import code
 from metaharness.trials.gate import GateResult, Side
 
 MOST_TASKS = 20
@@ -17,17 +16,17 @@ def gate_summary(result: GateResult) -> str:
         worse = sorted((task for task in changes if changes[task] < 0), key=changes.__getitem__)
         lines += [f"Tasks: {sum(c > 0 for c in changes.values())} better, {len(worse)} worse.", ""]
         for task in worse[:MOST_TASKS]:
-            lines.append(f"- {_code(task)}: {old.by_task[task]:.2g} to {new.by_task[task]:.2g}")
+            lines.append(f"- {code(task)}: {old.by_task[task]:.2g} to {new.by_task[task]:.2g}")
         lines += [f"- and {len(worse) - MOST_TASKS} more"] * (len(worse) > MOST_TASKS)
         lines += [""] * bool(worse)
-        lines += [f"First {stop}: {_code(detail)}\n" for stop, detail in new.failures.items()]
+        lines += [f"First {stop}: {code(detail)}\n" for stop, detail in new.failures.items()]
     spend = f"{result.model_calls:,} calls, {figures.dollars(result.cost_usd)}"
     return "\n".join([*lines, f"Intervals are 95%; costs are for one episode. Spent: {spend}."])
 
 
 def _finding(result: GateResult) -> str:
     if not (gain := result.gain):
-        return f"It stopped before a verdict ({result.stop_reason}): {_code(result.stop_detail)}"
+        return f"It stopped before a verdict ({result.stop_reason}): {code(result.stop_detail)}"
     said = (
         f"The score changes by {figures.interval(gain)} points on {gain.tasks} tasks. "
         f"A loss of up to {100 * result.margin:g} points is allowed."
@@ -44,11 +43,4 @@ def _row(title: str, side: Side) -> str:
     if found and found.complete and (cost := found.episode):
         usual = f"{cost.turns:.1f}", f"{cost.tokens:,.0f}", figures.dollars(cost.usd)
         cells = [figures.score(found.score), *usual]
-    return f"| {' | '.join([title, _code(side.name).replace('|', chr(92) + '|'), *cells])} |"
-
-
-def _code(text: str) -> str:
-    """Inline code, inside which no text is markup or a mention."""
-    line = " ".join(text.split())[:300]
-    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
-    return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
+    return f"| {' | '.join([title, code(side.name).replace('|', chr(92) + '|'), *cells])} |"

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from metaharness import storage
-from metaharness.calls.caller import Caller
+from metaharness.calls.caller import Caller, Recorded
 from metaharness.episode import graded
 from metaharness.errors import InputError, MachineError
 from metaharness.evaluation.bench import Bench, open_bench
@@ -109,14 +109,13 @@ async def _one(run: Run, path: Path, spec: Spec, slots: asyncio.Semaphore) -> bo
     async with slots:
         trace, new = read_trace(path), trace_path(run.folder, spec.task, spec.repeat)
         assert trace.outcome
-        if not (outcome := read_outcome(new)) or outcome.score is None:
-            outcome, writer = await _graded_again(run, trace, spec), TraceWriter(new)
-            for event in (replace(trace.start, spec=spec), *trace.events[1:-1], End(outcome)):
-                writer.write(event)
+        outcome, writer = await _graded_again(run, path, trace, spec), TraceWriter(new)
+        for event in (replace(trace.start, spec=spec), *trace.events[1:-1], End(outcome)):
+            writer.write(event)
         return outcome.score != trace.outcome.score
 
 
-async def _graded_again(run: Run, trace: Trace, spec: Spec) -> Outcome:
+async def _graded_again(run: Run, path: Path, trace: Trace, spec: Spec) -> Outcome:
     outcome, seen = trace.outcome, [e for e in trace.events if isinstance(e, Observed)]
     assert outcome
     if outcome.stop == "errored" and seen and seen[-1].observation.done:  # the grader had failed
@@ -124,6 +123,13 @@ async def _graded_again(run: Run, trace: Trace, spec: Spec) -> Outcome:
     if outcome.owner:
         return outcome
     replies = run.folder / "replies" / f"{storage.file_name(spec.task.id)}.{spec.repeat}.jsonl"
+    if run.bench.task_set.judged and not replies.exists():  # the same verdict is not bought again
+        copies, earlier = (
+            storage.Log(replies),
+            (f / "replies" / replies.name for f in path.resolve().parents[2:5]),
+        )
+        for each in storage.Log(next(filter(Path.is_file, earlier), replies)).read(Recorded):
+            copies.append(replace(each, call=-1))
     commands = (action.text for action, _ in trace.steps() if action.kind == "command")
     try:
         async with run.bench.task_set.open(spec.task) as environment:

@@ -26,6 +26,8 @@ def show(result: Estimate | Collected | Trained | StudyResult, json: bool, flags
             _trained(result, flags)
         case StudyResult():
             _study(result)
+    if not isinstance(result, Collected):
+        say(f"Its charts: metaharness view {shlex.quote(result.run_dir)}")
     say(f"Spent on models: {dollars(result.cost_usd)}")
     return views.ending(result.stop_reason, result.stop_detail, result.run_dir)
 

@@ -88,10 +88,10 @@ def test_a_program_takes_several_turns_through_act(provider):
         key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
         seen = json.load(urlopen(Request(os.environ["OPENAI_BASE_URL"] + "/act", b"look", key)))
         assert seen["observation"] == "You did look." and json.load(open("task.json"))["goal"]
-        print("win")
+        print("Closing words, which are no command: win")
     """
     result = run(program(code), environment("game"))
-    assert (result.score, result.measurement.episode.turns) == (1, 2)
+    assert (result.measurement.stops, result.measurement.episode.turns) == ({"finished": 1}, 1)
 
 
 @pytest.mark.parametrize(

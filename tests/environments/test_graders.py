@@ -38,6 +38,13 @@ def score(label, answer, **reading):
         ("regex", r"^\d{3}-\w+$", "123-abc", "12-abc"),
         ("numeric", "1234.5", "First 7, then $1,234.50.", "1234.5 or 7"),
         ("numeric", "-0.5", r"\boxed{-1/2}, in 3 steps", "3-0.5"),
+        ("contains", "5", "(5)", "-5, .5 or 1/5"),
+        ("contains", "да", "Да!", "никогда"),
+        ("numeric", 0.5, r"\boxed{\frac{1}{2}}", r"\boxed{\sqrt{0.5}}"),
+        ("numeric", 2, r"\boxed{2 \text{ cm}^3}", r"\boxed{10^2}"),
+        ("numeric", -1000, r"\boxed{-\$1{,}000}", "1,000"),
+        ("numeric", 0.25, "25%", "25"),
+        ("math", 0.00001, r"\boxed{0.00001}", r"\boxed{1}"),
         ("numeric", 0, "0.0", "1/0"),
         ("math", r"\frac{1}{2}", r"So \boxed{0.5}.", r"\boxed{\frac12} or rather \boxed{2}"),
     ],
@@ -47,16 +54,14 @@ def test_a_grader(grader, label, right, wrong):
 
 
 @pytest.mark.parametrize(
-    ("grader", "label"), [("numeric", "1,234"), ("numeric", "about 5"), ("regex", "(")]
+    ("grader", "label"), [("numeric", "1,234"), ("numeric", "1 1/2"), ("regex", "(")]
 )
 def test_a_label_that_its_grader_cannot_use_is_named(grader, label):
     with pytest.raises(InputError, match=r"a\.jsonl, line 1: its label"):
         score(label, "1", grader=grader)
 
 
-@pytest.mark.parametrize(
-    "labels", ["1.200 0,125", "1,200 0.125", "1 200|0,125", "1200,0 0,125", "1.200,00 0,125"]
-)
+@pytest.mark.parametrize("labels", ["1,200 0.125", "1 200|0,125", "1200,0 0,125", "1.200,00 0,125"])
 def test_numbers_are_read_by_the_decimal_mark_that_the_file_shows(labels):
     parts = labels.split("|" if "|" in labels else " ")
     Path("a.csv").write_text("text;label\na;{}\nb;{}\n".format(*parts))
@@ -65,6 +70,25 @@ def test_numbers_are_read_by_the_decimal_mark_that_the_file_shows(labels):
         load_tasks("classify:a.csv", reading).tasks, ["1200", "1/8"], strict=True
     ):
         assert list(api.play("classify:a.csv", [answer], reading, task=task.id))[-1].won
+
+
+def test_one_stray_comma_changes_no_other_number():
+    Path("a.csv").write_text("text;label\na;1.125\nb;2,5\n")
+    with pytest.raises(InputError, match="line 3: its label '2,5'"):
+        load_tasks("classify:a.csv", Reading(grader="numeric"))
+
+
+def test_a_judge_s_reference_is_not_guessed_nor_its_verdict_bought_twice(provider):
+    write_rows("a.jsonl", [{"input": "Hello?", "output": "old", "expected_output": "Hi."}])
+    with pytest.raises(InputError, match="--label-column"):
+        run("zero-shot", "classify:a.jsonl", **JUDGE)
+    provider.policy, named = (
+        lambda request: "Good. Final score: 1/1",
+        JUDGE | {"label_column": "expected_output"},
+    )
+    first = run("zero-shot", "classify:a.jsonl", **named)
+    again = api.rescore(first.run_dir, "classify:a.jsonl", Options(**named))
+    assert (first.score, again.score, len(provider.requests)) == (1, 1, 2)
 
 
 def test_a_pattern_that_backtracks_for_ever_is_stopped(monkeypatch):

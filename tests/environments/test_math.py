@@ -63,6 +63,12 @@ def test_a_task_s_near_copies_are_never_retrieved_however_many():
     assert [each.problem for each in corpus().search(Lookup(PROBLEM, 100))] == list(OTHERS)
 
 
+def test_a_short_task_behind_a_preamble_is_a_copy():
+    scene(["Solve step by step, and put the final answer in a box. What is 9 - 2?"])
+    write_rows("a.jsonl", [{"problem": "What is 9 - 2?", "answer": "7"}])
+    assert corpus().size == len(OTHERS)
+
+
 def test_an_index_is_built_once_and_anew_when_its_corpus_changes(caplog):
     caplog.set_level("INFO", "metaharness")
     scene()

@@ -162,3 +162,46 @@ def test_a_file_that_cannot_be_read_says_why(name, data, message):
     Path(name).write_bytes(data)
     with pytest.raises(InputError, match=message):
         load(name)
+
+
+def test_a_stray_quote_swallows_no_row():
+    rows = '"Great\tx\nb\ty\nc\tx\nit is 5"\ty\n"Never closed\tx\nd\ty\n'
+    Path("a.tsv").write_text(f"text\tlabel\n{rows}")
+    with pytest.raises(InputError, match="line 2: its quotes"):
+        load("a.tsv")
+    loaded = load("a.tsv", skip_bad_rows=True)
+    assert (
+        len(loaded.tasks) == 4
+        and ["line 2:" in loaded.notes[2], "line 6:" in loaded.notes[3]] == [True] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["['a']", "['b', 'a']", "['b']"],
+        ["a", "b, a", "b"],
+        [{"text": list(t)} for t in ("a", "ba", "b")],
+    ],
+)
+def test_lists_of_labels_are_read_as_tools_write_them(labels):
+    for name, own in {"a.jsonl": labels, "b.jsonl": [["a"], ["a", "b"], ["b"]]}.items():
+        write_rows(name, [{"text": f"t{n}", "label": label} for n, label in enumerate(own)])
+    assert load("a.jsonl").fingerprint == load("b.jsonl").fingerprint
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [({"label": [1, 0, 0]}, "by position"), ({"label": "x", "split": "test"}, "not train")],
+)
+def test_a_row_that_would_be_misread_is_refused(row, cause):
+    write_rows("folder/train.jsonl", [{"text": "a"} | row])
+    write_rows("folder/test.jsonl", [{"text": "b", "label": "x"}])
+    with pytest.raises(InputError, match=cause):
+        load("folder")
+
+
+def test_rows_with_other_instructions_are_other_tasks():
+    rows = [("Add.", "1 2"), ("Subtract.", "1 2"), ("Say 3.", "")]
+    write_rows("a.jsonl", [{"instruction": i, "input": text, "output": "3"} for i, text in rows])
+    assert len({task.id.partition("#")[0] for task in load("a.jsonl").tasks}) == 3

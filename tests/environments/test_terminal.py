@@ -73,8 +73,7 @@ def until(condition):
 def test_a_solution_scores_1_and_idling_or_forging_the_reward_0(engine, folder):
     assert played(folder, solving(folder))[-1].score == 1
     assert played(folder)[-1].score == 0
-    forged = played(folder, *FORGERIES)[-1]
-    assert forged.score == 0 and forged.feedback.startswith("+")  # the real tests ran
+    assert played(folder, *FORGERIES)[-1].score == 0
 
 
 def test_harbor_s_own_loader_accepts_the_examples(data):
@@ -117,6 +116,23 @@ def test_a_running_command_takes_input_a_wait_or_an_interrupt(engine, task, monk
     assert seen[3].endswith("[Exit status 130.]") and "not sent" in seen[6]
 
 
+def test_unread_input_and_strict_options_spoil_no_later_command(engine, task, monkeypatch):
+    monkeypatch.setattr(session, "COMMAND_WAIT", 1)
+    monkeypatch.setattr(session, "TYPED_WAIT", 30)
+    actions = "set -eux; A=kept; sleep 4", "echo typed", "false", "echo $A"
+    _, unread, failed, last, _ = (turn.observation for turn in played(task, *actions))
+    assert unread.endswith("[Not read, and not run: echo typed]")
+    assert (failed, last) == ("[Exit status 1.]", "kept")
+
+
+def test_a_named_image_gets_the_task_s_files_and_an_empty_reward_is_0(engine, task):
+    (task / "environment/Dockerfile").unlink()
+    edit(task / "task.toml", "cpus = 1", 'docker_image = "debian:bookworm-slim"\nworkdir = "/tmp"')
+    (task / "tests/test.sh").write_text("#!/bin/bash\necho > /logs/verifier/reward.txt")
+    listed, end = played(task, "ls")
+    assert (listed.observation, end.score) == ("setup.sh", 0)
+
+
 def test_the_task_s_own_limits_hold(engine, task):
     edit(task / "task.toml", "memory_mb = 256", 'memory = "64M"')
     edit(task / "task.toml", "[agent]\ntimeout_sec = 300", "[agent]\ntimeout_sec = 12\nuser = 1000")
@@ -135,10 +151,16 @@ def test_an_agent_that_wrecks_its_machine_scores_0_and_is_not_errored(engine, ta
 
 @pytest.mark.parametrize("name", ["terminal", "terminal-bpe"])
 def test_a_harness_meets_its_checklist_and_commands_are_off_its_clock(engine, provider, task, name):
-    calls = iter([Call("run", {"command": f"sleep 4; {solving(task)}"}), *[Call("finish")] * 2])
+    calls = iter(
+        [
+            Call("run", {"command": f"sleep 4; {solving(task)}"}),
+            [Call("finish")] * 2,
+            Call("finish"),
+        ]
+    )
     provider.policy = lambda request: next(calls)
     result = run(name, f"terminal:{task}", max_seconds=3)
-    assert result.score == 1 and "read the task again" in provider.requests[-1].text
+    assert result.score == 1 and "read the task again" in provider.requests[2].text
     assert [action.kind for action, _ in traces(result)[0].steps()] == [
         "command",
         "rejected",

@@ -56,7 +56,8 @@ def engine(image=IMAGE, pack=None):
 def pack_shell(path):
     """This machine's bash and common tools, which stand in for a small Debian."""
     names = """bash sh stty sleep cat rm mkdir ln ls cp mv chmod touch sort find grep sed awk tar
-        gzip zcat sha256sum mktemp install stat seq tr wc nohup realpath basename head yes id"""
+        gzip zcat sha256sum mktemp install stat seq tr wc nohup realpath basename head tail
+        yes id"""
     programs = {name: shutil.which(name) for name in names.split()}
     linked = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True).stdout
     with tarfile.open(path, "w", dereference=True) as image:

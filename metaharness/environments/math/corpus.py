@@ -59,21 +59,18 @@ def _best(scores: NDArray[np.float32], count: int) -> list[int]:
 
 def _copies_of(task: str, index: Index) -> Iterator[int]:
     """The task's best matches are read in order, until a long run of them holds no copy."""
-    scores, own, seen, count = index.scores(task), _pairs(task), 0, FIRST_LOOK
+    scores, own, seen, count = index.scores(task), tokens(task), 0, FIRST_LOOK
     while fresh := _best(scores, count)[seen:]:
-        copies = [n for n in fresh if _is_copy(own, _pairs(index.problem(n).problem))]
+        copies = [n for n in fresh if _is_copy(own, tokens(index.problem(n).problem))]
         yield from copies
         if not copies:
             return
         seen, count = count, 2 * count
 
 
-def _pairs(text: str) -> set[tuple[str, str]]:
-    return set(pairwise(["", *tokens(text), ""]))
-
-
-def _is_copy(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> bool:
+def _is_copy(task: list[str], problem: list[str]) -> bool:
+    one, other = (set(pairwise(["", *each, ""])) for each in (task, problem))
     shared, least = len(one & other), min(len(one), len(other))
-    return shared >= ALIKE * len(one | other) or (
-        least > SHORT and shared >= CONTAINED * (least - 2)
-    )
+    contained = least > SHORT and shared >= CONTAINED * (least - 2)
+    quoted = f" {' '.join(task)} " in f" {' '.join(problem)} "
+    return shared >= ALIKE * len(one | other) or contained or quoted

@@ -55,7 +55,7 @@ class Index:
 
 def open_index(source: str, skip_bad: bool) -> Index:
     """It is named by what the corpus holds, so every run and process of a project shares it."""
-    wanted = {"problem": Wanted(TEXTS, "its header"), "solution": Wanted(SOLUTIONS)}
+    wanted = {"problem": Wanted(["problem", *TEXTS]), "solution": Wanted(SOLUTIONS)}
     columns, path = Columns(wanted | {"subject": Wanted(SUBJECTS)}), Path(source).expanduser()
     files = files_in(path) if path.is_dir() else [path] * path.is_file()
     contents = list(map(_digest, files)) or [source]

@@ -31,7 +31,11 @@ def load(source: str, reading: Reading) -> TaskSet:
         raise InputError("For --grader exact, write classify: in place of math:.")
     grader = load_grader(name, reading)
     table = read_table(source, reading, ANSWERS, SUBJECTS, needs_label(name))
-    table.relabel(lambda label: boxed(label) or label)  # as with --label-column solution
+    if sum(bool(boxed(str(row.label))) for row in table.rows) > len(table.rows) / 2:  # solutions
+        table.drop(
+            lambda row: "" if boxed(str(row.label)) else "its label, unlike most, has no box."
+        )
+    table.relabel(lambda label: boxed(label) or label)
     tasks = task_set("math", source, table, reading, grader, BRIEF)
     if not reading.corpus:
         return tasks

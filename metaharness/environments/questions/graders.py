@@ -1,6 +1,7 @@
 """What `--grader` names."""
 
 import asyncio
+import os
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ def needs_label(name: str) -> bool:
 
 
 def label_of(row: Row) -> str:
-    return row.label if isinstance(row.label, str) else "; ".join(row.label)
+    return "; ".join(row.labels)
 
 
 def load_grader(name: str, reading: Reading) -> Grader:
@@ -64,9 +65,10 @@ def _by(is_right: Callable[[str, str], bool]) -> Callable[[str, Row], Awaitable[
     """A list of labels is one of alternatives."""
 
     async def grade(answer: str, row: Row) -> Grade:
-        labels = [row.label] if isinstance(row.label, str) else row.label
         try:
-            return Grade(float(await asyncio.to_thread(any, (is_right(answer, a) for a in labels))))
+            return Grade(
+                float(await asyncio.to_thread(any, (is_right(answer, a) for a in row.labels)))
+            )
         except TimeoutError:
             return Grade(0.0, "The grader ran out of time on this answer.")
 
@@ -74,9 +76,10 @@ def _by(is_right: Callable[[str, str], bool]) -> Callable[[str, Row], Awaitable[
 
 
 def _contains(answer: str, label: str) -> bool:
-    """`no` is not in `not`, nor `5` in `2.5`."""
-    edge = r"(?!(?<=[a-z\d])[a-z\d]|(?<=\d[.,])\d|(?<=\d)[.,]\d)"
-    return bool(re.search(edge + re.escape(fold(label)) + edge, fold(answer)))
+    """`no` is not in `noël`, nor `5` in `2.5`, `-5` or `1/5`. Chinese has no such edges."""
+    letter = r"[\p{Latin}\p{Cyrillic}\p{Greek}\p{Arabic}\p{Hebrew}\d]"
+    edge = rf"(?!(?<={letter}){letter}|(?<=\d[.,/]|(?<!\w)[-.\u2212])\d|(?<=\d)[.,/]\d)"
+    return bool(regex.search(edge + regex.escape(fold(label)) + edge, fold(answer)))
 
 
 def _matches(answer: str, label: str) -> bool:
@@ -110,13 +113,13 @@ def _python(name: str) -> Grader:
 
 
 def _judge(rubric: str) -> Grader:
-    if not rubric.strip():
-        raise InputError("--grader judge needs --rubric: the text, or a .md or .txt file.")
-    if re.fullmatch(r"[^\n]{1,200}\.(md|txt)", rubric):
+    if os.path.isfile(rubric) or re.fullmatch(r"\S+\.[A-Za-z]+", rubric):  # noqa: PTH113  # any text
         try:
             rubric = Path(rubric).expanduser().read_text("utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise InputError(f"The --rubric {rubric} cannot be read as UTF-8: {error}") from None
+    if not rubric.strip():
+        raise InputError("--grader judge needs --rubric: a text, or a file that holds one.")
 
     async def grade(answer: str, row: Row) -> Grade:
         quoted = re.sub(r"<(/?answer)", r"&lt;\1", answer, flags=re.IGNORECASE)

@@ -43,6 +43,14 @@ class Labelling:
             )
         return {same(part) for part in given if part.strip()} == set(map(same, self.of(row)))
 
+    def doubts(self, rows: Sequence[Row]) -> list[str]:
+        written = {part for row in rows for part in _parts(row.label, self.prefix, self.separator)}
+        merged = sorted(part for part in written if self.spellings.get(fold(part), part) != part)
+        notes = [f"Labels such as {m!r} count as {self.spellings[fold(m)]!r}." for m in merged[:1]]
+        if self.spellings and not self.several and any("," in label for label in written):
+            notes.append("If a comma parts several labels here, pass --label-separator ,")
+        return notes
+
     def described(self) -> str:
         kind = (
             f"{len(self.spellings):,} labels" if self.spellings else "free answers, matched exactly"
@@ -60,7 +68,9 @@ def labelling_of(rows: Sequence[Row], train: Sequence[Row], separator: str | Non
     prefix = heads.pop() if len(heads) == 1 < len(whole) and not heads & whole else ""
     prefix = prefix if prefix.isalpha() and not any("://" in label for label in whole) else ""
     if separator is None:
-        separator = next((mark for mark in SEPARATORS if _separates(mark, rows, prefix)), "")
+        separator = next(
+            (mark for mark in (*SEPARATORS, ",") if _separates(mark, rows, prefix)), ""
+        )
     cases = [_parts(row.label, prefix, separator) for row in rows]
     counts = Counter(part for case in cases for part in case)
     spellings = {
@@ -78,6 +88,8 @@ def _separates(mark: str, rows: Sequence[Row], prefix: str) -> bool:
     cases = {tuple(map(fold, _parts(row.label, prefix, mark))) for row in rows}
     counts = Counter(part for case in cases for part in set(case))
     parts = [part for case in cases if len(case) > 1 for part in case]
+    if mark == ",":  # it is common inside a label too, so here they must turn up alone
+        counts = Counter({case[0]: 2 for case in cases if len(case) == 1})
     written = any(isinstance(row.label, str) and mark in row.label for row in rows)
     return written and sum(counts[part] > 1 for part in parts) >= len(parts) / 2 > 0
 

@@ -2,47 +2,71 @@
 
 import math
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from metaharness.labels import boxed
 
 TOLERANCE = 1e-6
 NUMBER = (
-    r"(?:(?<![\w)])[-\u2212])?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))"
-    r"(?:\.\d+)?(?:[eE][-+]?\d+)?(?:/\d+)?"
+    r"(?:(?<![\w)])[-\u2212\u2013])?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))"
+    r"(?:\.\d+)?(?:[eE][-+]?\d+)?(?:/\d+)?%?"
 )
+PLAINER = {
+    r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}": r"\1/\2",
+    r"\\[dt]?frac(\d)(\d)": r"\1/\2",
+    r"\{,\}|,\\!|(?<=\d)\\,(?=\d{3})": ",",
+    r"\\([$%])": r"\1",
+    r"(?<=[A-Za-z}])\^\{?\d\}?": "",  # a unit's power
+}
+NO_NUMBER = r"\\(?:sqrt|pi|[dt]?frac|times|cdot)|\d\^\{?-?\d"
 
 
 def is_near(answer: str, label: str) -> bool:
-    found = re.findall(NUMBER, boxed(answer) or answer)
-    return bool(found) and math.isclose(_value(found[-1]), _value(label), rel_tol=TOLERANCE)
+    """25% may mean 25 or 0.25: a spreadsheet shows the first, and holds the second."""
+    text = (box := boxed(answer)) or answer
+    for pattern, plain in PLAINER.items():
+        text = re.sub(pattern, plain, text)
+    if not (found := re.findall(NUMBER, text)) or (box and re.search(NO_NUMBER, text)):
+        return False
+    return any(
+        math.isclose(a, b, rel_tol=TOLERANCE)
+        for a in _values(found[-1])
+        for b in _values(label)[: 2 - ("%" in found[-1])]
+    )
 
 
-def with_points(labels: Iterable[str]) -> dict[str, str]:
-    """Each label with a decimal point and no grouping, if the labels show which mark is which."""
-    texts = {label: re.sub(r"\s", "", unicodedata.normalize("NFKC", label)) for label in labels}
+def with_points(labels: Collection[str]) -> dict[str, str]:
+    """The labels that change once they have a decimal point and no grouping.
+
+    None does, unless the labels show beyond doubt which mark is which.
+    """
+    texts = {label: re.sub(r"(?<=\d)\s(?=\d{3}(?!\d))", "", label) for label in labels}
+    texts = {label: t for label, t in texts.items() if re.fullmatch(r"[-\u2212$€£]*[\d.,]+%?", t)}
     marks = {mark for text in texts.values() for mark in _decimal_marks(text)}
-    if len(marks) != 1:
-        return texts
-    grouping = "." if marks == {","} else ","
-    return {label: text.replace(grouping, "").replace(",", ".") for label, text in texts.items()}
+    dotted = [text for text in texts.values() if "." in text]
+    if marks == {","} and (not dotted or any(map(_decimal_marks, dotted))):
+        texts = {label: text.replace(".", "").replace(",", ".") for label, text in texts.items()}
+    elif marks == {"."}:
+        texts = {label: text.replace(",", "") for label, text in texts.items()}
+    return {label: text for label, text in texts.items() if text != label}
 
 
 def fault(label: str) -> str:
-    if "," in label or not re.fullmatch(NUMBER, label.removesuffix("%")):
+    if "," in label or not re.fullmatch(NUMBER, label):
         return f"its label {label!r} is no number, or could be two. Write it as 1234.5 is written."
     return ""
 
 
 def _decimal_marks(text: str) -> list[str]:
     """1,234 shows nothing. 1,5 and 0,125 and 1.234,567 show a comma, and so does 1.234.567."""
-    marks = re.findall("[.,]", text)
-    if len(marks) > 1:
+    if (marks := re.findall("[.,]", text))[1:]:
+        if not re.fullmatch(r"\D*\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?%?", text):
+            return [".", ","]
         return [marks[-1] if len(set(marks)) > 1 else {",": ".", ".": ","}[marks[0]]]
     return [] if re.fullmatch(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*", text) else marks
 
 
-def _value(number: str) -> float:
-    top, _, bottom = re.sub(r"[,$€£%]", "", number).replace("\u2212", "-").partition("/")
-    return float(top) / (float(bottom or 1) or math.nan)
+def _values(number: str) -> list[float]:
+    top, _, bottom = re.sub("[\u2212\u2013]", "-", re.sub(r"[,$€£%]", "", number)).partition("/")
+    value = float(top) / (float(bottom or 1) or math.nan)
+    return [value, value / 100] if "%" in number else [value]

@@ -52,6 +52,9 @@ def load(source: str, reading: Reading) -> TaskSet:
         table.relabel(lambda label: label.removesuffix(".0"))  # as pandas writes whole numbers
     labels = labelling_of(table.rows, table.splits.get("train", ()), reading.label_separator)
 
+    table.drop(lambda row: "" if labels.of(row) else "it has no label.")
+    table.notes.extend(labels.doubts(table.rows))
+
     async def grade(answer: str, row: Row) -> Grade:
         return Grade(float(labels.matches(answer, row)))
 
@@ -82,9 +85,12 @@ def task_set(
 ) -> TaskSet:
     """`usual` is every task's brief, but for its goal."""
     if reading.grader == "numeric":
-        plain = with_points(row.label for row in table.rows if isinstance(row.label, str))
-        table.relabel(lambda label: plain[label])
-    _drop_unusable(table, grader)
+        plain = with_points([row.label for row in table.rows if isinstance(row.label, str)])
+        table.relabel(lambda label: plain.get(label, label))
+        table.notes.extend(f"Numbers such as {a} are read as {b}." for a, b in [*plain.items()][:1])
+    table.drop(lambda row: next(filter(None, map(grader.fault, row.labels)), ""))
+    if 0 < (bare := sum(not row.label for row in table.rows)) < len(table.rows):
+        table.notes.append(f"Rows with no label: {bare:,}.")
     rows, notes = name_rows(
         {split: [(_content(row), row) for row in own] for split, own in table.splits.items()}
     )
@@ -118,14 +124,4 @@ def task_set(
 
 
 def _content(row: Row) -> str:
-    return " ".join(row.text.split())
-
-
-def _drop_unusable(table: Table, grader: Grader) -> None:
-    for rows in table.splits.values():
-        for row in rows.copy():
-            labels = [row.label] if isinstance(row.label, str) else row.label
-            if fault := next(filter(None, map(grader.fault, labels)), ""):
-                row.sheet.bad(row.place, fault)
-                table.notes.append(row.sheet.notes[-1])
-                rows.remove(row)
+    return " ".join(f"{row.instruction} {row.text}".split())

@@ -12,8 +12,9 @@ from metaharness.errors import InputError, nearest
 @dataclass(frozen=True)
 class Wanted:
     names: Sequence[str]  # the usual ones, or the one that the user gave
-    flag: str = ""  # if it has one, it is required
+    flag: str = ""  # that names it. With none, the first usual name wins
     given: bool = False
+    required: bool = True  # if it has a flag
 
 
 def plain(name: object) -> str:
@@ -43,8 +44,8 @@ class Columns:
             for other in others if flag else ():
                 if as_text(cells[other]) != as_text(cells[first]):
                     raise InputError(
-                        f"{where} has both {first!r} and {other!r}, which differ. Name the one "
-                        f"that is meant with {flag}."
+                        f"{where} has both {first!r} and {other!r}, which differ. Rename one, or "
+                        f"name the one that is meant with {flag}."
                     )
             picked[purpose] = cells[first]
         return picked
@@ -64,7 +65,7 @@ class Columns:
             elif wanted.given and not self._found:
                 missing = wanted.names[0]
                 raise InputError(f"{where} has no column {missing!r}. {nearest(missing, names)}")
-            elif wanted.flag and not self._found:
+            elif wanted.flag and wanted.required and not self._found:
                 raise InputError(
                     f"{where} has no column for the {purpose}, such as {wanted.names[0]!r}. It has "
                     f"{', '.join(map(repr, names[:30]))}. Name one with {wanted.flag}."

@@ -1,7 +1,8 @@
 """Tables with a header: CSV, TSV and workbooks."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -51,20 +52,38 @@ def _split(line: str, delimiter: str) -> list[str]:
     return []
 
 
-def _lines(file: Iterable[str], delimiter: str, above: int, sheet: Sheet) -> Iterator[Line]:
-    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+def _lines(file: Iterator[str], delimiter: str, number: int, sheet: Sheet) -> Iterator[Line]:
+    """After a row whose quotes are wrong, the lines that it swallowed are read again."""
+    again, taken = deque[str](), list[str]()
+
+    def take() -> str:
+        taken.append(line := again.popleft() if again else next(file, ""))
+        return line
+
     while True:
-        place = f"line {above + reader.line_num + 1}"
+        taken.clear()
+        reader = csv.reader(iter(take, ""), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            yield place, next(reader)
-        except StopIteration:
-            return
+            if (cells := next(reader, None)) is None:
+                return
+            if (
+                delimiter == "\t"
+                and taken[1:]
+                and all("\t" in line for line in taken)
+                and any("\t" in c for c in cells)
+            ):
+                raise csv.Error("one cell would hold whole rows")
         except csv.Error as error:
             sheet.bad(
-                place,
-                f"its quotes do not pair up by line {above + reader.line_num} ({error}). A cell "
-                "with a quote in it is put in quotes, with the inner one doubled.",
+                f"line {number + 1}",
+                f"its quotes do not pair up ({error}). A cell with a quote in it is put in quotes, "
+                "with the inner one doubled.",
             )
+            again.extendleft(filter(None, reversed(taken[1:])))
+            number += 1
+        else:
+            yield f"line {number + 1}", cells
+            number += len(taken)
 
 
 def _under_header(

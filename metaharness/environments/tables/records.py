@@ -35,7 +35,7 @@ def json_lists(path: Path) -> dict[str, list[Any]] | None:
         line = text.encode()[: int(byte) if byte.isdecimal() else None].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: {error}.") from None
     parts = document if isinstance(document, dict) else {"": document}
-    lists = {k: v for k, v in parts.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
+    lists = {k: v for k, v in parts.items() if isinstance(v, list) and dict in map(type, v)}
     if not lists:
         raise InputError(f"{path} must hold a list of objects, such as [{EXAMPLE}].")
     return lists
@@ -70,7 +70,9 @@ def arrow(schema: Any, batches: Iterable[Any], sheet: Sheet) -> Iterator[tuple[s
     def named(value: Any, own: dict[int, str]) -> Any:
         return [own.get(each) for each in value] if isinstance(value, list) else own.get(value)
 
+    single = [field.name for field in schema if field.type == "float"]  # its 0.1 is 0.10000000149
     for place, cells in items((row for batch in batches for row in batch.to_pylist()), sheet):
+        cells |= {name: cells[name] and float(f"{cells[name]:.7g}") for name in single}
         yield place, cells | {column: named(cells[column], own) for column, own in names.items()}
 
 

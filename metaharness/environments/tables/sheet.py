@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, time
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -35,7 +36,7 @@ def as_text(value: Any) -> str:
         case bool():
             return str(value).lower()
         case float():  # a table's export writes 1 as 1.0, and an empty cell as NaN
-            return "" if value != value else f"{value:.0f}" if value.is_integer() else repr(value)
+            return "" if value != value else f"{Decimal(f'{value:.15g}'):f}"  # as Excel shows it
         case datetime() if value.time() == time():
             return str(value.date())
         case list() | dict():

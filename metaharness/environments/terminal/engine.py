@@ -1,15 +1,21 @@
 """Images and containers, through the `docker` SDK. Every call here blocks."""
 
+import io
+import logging
 import os
+import tarfile
 import threading
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from metaharness.environments.terminal import reaper
 from metaharness.environments.terminal.layout import Folder, variables
 from metaharness.errors import InputError, MachineError
+
+log = logging.getLogger("metaharness")
 
 PROCESSES = 4096
 PATIENCE = 120  # seconds for the engine to answer
@@ -52,10 +58,13 @@ def image_of(client: Any, folder: Folder) -> str:
                 return str(client.images.get(name).id)
         try:
             if machine.docker_image:
+                log.info(f"Pulling {machine.docker_image}.")
                 return str(client.images.pull(machine.docker_image).id)
-        except APIError:
+        except APIError as error:
             if not (context / "Dockerfile").is_file():
                 raise
+            log.warning(f"Until {tag} is removed, it stands in for that image, since: {error}")
+        log.info(f"Building the image of {folder.path}.")
         try:
             settings = {"rm": True, "forcerm": True, "timeout": machine.build_timeout_sec}
             return str(client.images.build(path=str(context), tag=tag, **settings)[0].id)
@@ -70,7 +79,7 @@ def create(client: Any, folder: Folder, image: str, name: str) -> Any:
     cpus = min(machine.cpus or 0, client.info()["NCPU"])  # Docker refuses more than it has
     return client.containers.create(
         image,
-        ["sh", "-c", "sleep infinity"],
+        ["sh", "-c", "while :; do sleep 3600; done"],
         name=name,
         hostname="task",
         labels=reaper.labels(),
@@ -84,3 +93,24 @@ def create(client: Any, folder: Folder, image: str, name: str) -> Any:
         pids_limit=PROCESSES,
         use_config_proxy=False,  # a proxy's address can hold a password
     )
+
+
+def furnish(container: Any, folder: Folder) -> None:
+    """With no Dockerfile, the files of environment/ go into the working folder, as in Harbor."""
+    if (
+        any((files := folder.path / "environment").glob("*"))
+        and not (files / "Dockerfile").exists()
+    ):
+        container.put_archive(container.attrs["Config"]["WorkingDir"] or "/", archive_of(files))
+
+
+def archive_of(folder: Path) -> bytes:
+    def owned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid = entry.gid = 0
+        entry.mode |= 0o555 if entry.isdir() or entry.name == "test.sh" else 0o444
+        return entry
+
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w", dereference=True) as archive:
+        for path in folder.iterdir():
+            archive.add(path, path.name, filter=owned)
+    return data.getvalue()

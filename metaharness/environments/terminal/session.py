@@ -64,6 +64,7 @@ class Session:
                 raise MachineError("The episode is over.")
             self._container = engine.create(client, self._folder, image, self._name)
         self._container.start()
+        engine.furnish(self._container, self._folder)
         if problem := self._open_shell():
             raise MachineError(
                 f"bash does not start in the image of {self._folder.path}: {problem}"
@@ -121,6 +122,8 @@ class Session:
         self._container.reload()
         if self._container.status != "running":
             return Grade(0.0, "The container had stopped.")
+        assert self._shell
+        threading.Thread(target=self._shell.drain, daemon=True).start()
         return verify(self._container, self._folder)
 
 

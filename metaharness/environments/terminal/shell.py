@@ -8,6 +8,12 @@ from typing import Any
 
 KEPT = 32_000  # bytes from each end of an output
 CHUNK = 500  # a terminal's line holds 4,096 bytes, and a byte can take four
+# It undoes what would spoil later commands, and drops the input that this one has not read.
+AT_EACH_PROMPT = (
+    "{ __status=$?; set +euxv; } 2>/dev/null; stty sane -echo; PS1= PS2=; "
+    'while read -t 0; do read -rt 1 __line; echo "[Not read, and not run: $__line]"; done; '
+    'printf "[%s %d %d]" SECRET $__number $__status >/dev/tty'
+)
 ENVIRONMENT = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "HISTFILE": ""}
 ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[@-_])|\r+(?=\n)|\0"
@@ -48,20 +54,24 @@ class Shell:
             container, command, stdin=True, tty=True, user=user, environment=ENVIRONMENT
         )
         self._stream = Stream(client.api.exec_start(started, tty=True, socket=True))
-        secret = secrets.token_hex(8)
-        self._prompt = re.compile(rf"\[{secret} (\d+)\]".encode())
+        secret, self._number = secrets.token_hex(8), 0
+        self._prompt = re.compile(rf"\[{secret} (\d+) (\d+)\]".encode())
         self.busy, self.alive, self.status = True, True, 0
-        # A script that is sourced can change the prompts and the terminal, so this sets them back.
-        each = f'__=$?; stty sane -echo; PS1= PS2=; printf "[%s %d]" {secret} $__ >/dev/tty'
-        self.type(f"set +H; unset PROMPT_COMMAND; readonly PROMPT_COMMAND='{each}'\n")
+        hook = f"PROMPT_COMMAND='{AT_EACH_PROMPT.replace('SECRET', secret)}'"
+        self.type(f"set +H -o ignoreeof; __number=0; unset PROMPT_COMMAND; readonly {hook}\n")
 
     def run(self, command: str) -> None:
         """Every byte is quoted, so a command of any lines, or an unclosed one, draws one prompt."""
         data = command.encode(errors="replace").replace(b"\0", b"")
         chunks = (data[start : start + CHUNK] for start in range(0, len(data) or 1, CHUNK))
         quoted = ("$'" + "".join(f"\\x{byte:02x}" for byte in chunk) + "'" for chunk in chunks)
-        self.busy = True
-        self.type("eval -- " + "\\\n".join(quoted) + "\n")
+        self.busy, self._number = True, self._number + 1
+        self.type(f"__number={self._number}; eval -- " + "\\\n".join(quoted) + "\n")
+
+    def drain(self) -> None:
+        """Until it is closed. A server that writes to a terminal which nobody reads would block."""
+        while self._stream.receive(1) != b"":
+            pass
 
     def type(self, keys: str) -> None:
         self._stream.send(keys.encode(errors="replace"))
@@ -73,16 +83,16 @@ class Shell:
             if (more := self._stream.receive(left)) is None:
                 break
             data += more
-            if prompt := self._prompt.search(data, max(len(data) - len(more) - 40, 0)):
-                self.busy, self.status = False, int(prompt[1])
-                del data[prompt.start() : prompt.end()]
-            elif not more:
+            for prompt in self._prompt.finditer(bytes(data[-len(more) - 60 :])):
+                if int(prompt[1]) == self._number:  # or else a line that was typed late drew it
+                    self.busy, self.status = False, int(prompt[2])
+            if not more:
                 self.busy = self.alive = False
             cut += max(len(data) - 2 * KEPT, 0)
             del data[KEPT:-KEPT]
         if cut:
             data[KEPT:KEPT] = f"\n[{cut:,} bytes cut]\n".encode()
-        return ESCAPES.sub("", data.decode(errors="replace")).rstrip()
+        return ESCAPES.sub("", self._prompt.sub(b"", data).decode(errors="replace")).rstrip()
 
     def close(self) -> None:
         self._stream.close()

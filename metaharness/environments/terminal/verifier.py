@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
+from metaharness.environments.terminal.engine import archive_of
 from metaharness.environments.terminal.layout import Folder, variables
 from metaharness.environments.terminal.shell import Stream
 from metaharness.errors import MachineError
 from metaharness.types import Grade
 
 SECONDS = 600
-FEEDBACK = 2000  # characters from the end of what the tests print
+FEEDBACK = 2000  # bytes from the end of what the tests print
 
 # The agent's processes go on, since tests may need its servers. So /logs/verifier leads to a secret
 # folder through a descriptor that only the tests hold: to any other process it is a broken link.
@@ -22,7 +23,10 @@ PREPARE = """
 rm -rf /tests /logs/verifier; mkdir -p /tests /logs && mkdir -m 777 "$0" &&
 ln -s /proc/self/fd/87 /logs/verifier
 """
-RUN = 'exec 2> /dev/null 87< "$0"; /tests/test.sh > "$0/output" 2>&1; :'
+RUN = f"""
+exec 2> /dev/null 87< "$0"; /tests/test.sh > "$0/all" 2>&1
+tail -c {FEEDBACK} "$0/all" > "$0/output"
+"""
 
 
 def verify(container: Any, folder: Folder) -> Grade:
@@ -31,7 +35,7 @@ def verify(container: Any, folder: Folder) -> Grade:
     seconds = phase.timeout_sec or SECONDS
     if container.exec_run(["bash", "-c", PREPARE, secret], user="0").exit_code:
         return Grade(0.0, "The tests could not be set up in the container.")
-    container.put_archive("/tests", _archive(folder))
+    container.put_archive("/tests", archive_of(folder.path / "tests"))
     api, command = container.client.api, ["bash", "-c", RUN, secret]
     run = api.exec_create(
         container.id, command, user=str(phase.user), environment=variables(phase.env)
@@ -39,22 +43,11 @@ def verify(container: Any, folder: Folder) -> Grade:
     with closing(Stream(api.exec_start(run, socket=True))) as stream:
         if stream.receive(seconds) is None:  # it prints nothing, so this waits for its end
             return Grade(0.0, f"The tests took more than {seconds:g} seconds.")
-    said = (_file(container, f"{secret}/output") or b"")[-FEEDBACK:].decode(errors="replace")
+    said = (_file(container, f"{secret}/output") or b"").decode(errors="replace")
     for name in ("reward.json", "reward.txt"):
-        if (written := _file(container, f"{secret}/{name}")) is not None:
+        if written := (_file(container, f"{secret}/{name}") or b"").strip():
             return Grade(_reward(written, name), said.strip())
     return Grade(0.0, f"The tests wrote no reward. {said}".strip())
-
-
-def _archive(folder: Folder) -> bytes:
-    def owned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        entry.uid = entry.gid = 0
-        entry.mode |= 0o555 if entry.isdir() or entry.name == "./test.sh" else 0o444
-        return entry
-
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w", dereference=True) as archive:
-        archive.add(folder.path / "tests", ".", filter=owned)
-    return data.getvalue()
 
 
 def _file(container: Any, path: str) -> bytes | None:

@@ -11,7 +11,9 @@ import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState
 
 from metaharness import storage
+from metaharness.evaluation.progress import duration
 from metaharness.harness.trees import write_folder
+from metaharness.report.figures import dollars
 from metaharness.types import Files
 from metaharness_rl.recipe import Settings
 from metaharness_rl.results import METRICS
@@ -28,10 +30,16 @@ def last_checkpoint(out: Path) -> Path | None:
     return steps[max(steps)] if steps else None
 
 
-def fit(trainer: Trainer, settings: Settings, out: Path, harness: Callable[[], Files]) -> None:
+def fit(
+    trainer: Trainer,
+    settings: Settings,
+    out: Path,
+    harness: Callable[[], Files],
+    spent: Callable[[], float] = float,
+) -> None:
     """`harness` gives the files that belong beside the weights as they stand."""
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(_Keeper(trainer, out, harness))
+    trainer.add_callback(_Keeper(trainer, out, harness, spent))
     if checkpoint := last_checkpoint(out):
         log.info(f"Resuming from {checkpoint}.")
         if getattr(trainer.model.config, "tie_word_embeddings", False):  # type: ignore[union-attr]
@@ -51,8 +59,10 @@ def _not_about_tied_weights(record: logging.LogRecord) -> bool:
 class _Keeper(TrainerCallback):
     """Keeps metrics.jsonl, and completes each checkpoint before the one before it goes."""
 
-    def __init__(self, trainer: Trainer, out: Path, harness: Callable[[], Files]) -> None:
-        self._trainer, self._out, self._harness = trainer, out, harness
+    def __init__(
+        self, trainer: Trainer, out: Path, harness: Callable[[], Files], spent: Callable[[], float]
+    ) -> None:
+        self._trainer, self._out, self._harness, self._spent = trainer, out, harness, spent
         self._metrics = storage.Log(out / METRICS)
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
@@ -69,8 +79,11 @@ class _Keeper(TrainerCallback):
         if state.is_world_process_zero:
             self._metrics.append(entry)
             if shown := ", ".join(f"{name} {entry[name]:.3g}" for name in SHOWN if name in entry):
+                step, seconds = state.global_step, entry["seconds"]
+                left = duration(seconds / max(step, 1) * (state.max_steps - step))
+                spent = f" Spent: {dollars(usd)}." if (usd := self._spent()) else ""
                 log.info(
-                    f"{state.global_step}/{state.max_steps}, {entry['seconds']:.0f} s: {shown}"
+                    f"{step}/{state.max_steps}, {duration(seconds)}, {left} left: {shown}.{spent}"
                 )
 
     def on_save(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:

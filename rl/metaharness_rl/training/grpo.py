@@ -48,7 +48,13 @@ def train(settings: Settings, harness: Harness, memory: Tree, out: Path) -> None
         kind = Chains if settings.executor else Rollouts
         rollouts = kind(portal, run, harness, memory, settings)
         try:
-            fit(trainer, settings, out, lambda: with_memory(harness.files, rollouts.memory().files))
+            fit(
+                trainer,
+                settings,
+                out,
+                lambda: with_memory(harness.files, rollouts.memory().files),
+                lambda: run.ledger.spent.usd,
+            )
         finally:
             rollouts.wait()
 

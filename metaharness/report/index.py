@@ -1,0 +1,143 @@
+"""A table of one folder's episodes, in SQLite. It is a cache: the traces are the only record."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from metaharness import storage
+from metaharness.errors import InputError
+from metaharness.traces.reader import read_whole_or_part
+
+T = TypeVar("T")
+
+FOLDER = Path(".metaharness", "indexes")
+SETTLING = 2  # seconds. A folder that changed so lately may change again within one tick
+COLUMNS: dict[str, type] = {
+    **dict.fromkeys(("file", "split", "task", "type", "subset", "outcome", "stop", "owner"), str),
+    **dict.fromkeys(("repeat", "turns", "meta_actions", "calls"), int),
+    **dict.fromkeys(("input_tokens", "output_tokens"), int),
+    **dict.fromkeys(("score", "usd"), float),
+}
+FILTERS = "split", "outcome", "stop", "type"
+SCHEMA = f"""
+create table if not exists episodes ({", ".join(COLUMNS)}, stamp, primary key (file));
+create index if not exists by_split on episodes (split, file);
+create index if not exists by_outcome on episodes (outcome);
+create index if not exists by_task on episodes (task);
+create table if not exists kept (name primary key, stamp, value);
+"""
+
+Episode = dict[str, Any]
+
+
+def stamp_of(*paths: Path) -> str:
+    stamps = []
+    for path in paths:
+        with suppress(FileNotFoundError):
+            stamps.append(f"{(stat := path.stat()).st_mtime_ns} {stat.st_size}")
+    return ",".join(stamps)
+
+
+@contextmanager
+def open_index(folder: Path) -> Iterator["Index"]:
+    if not FOLDER.is_dir():
+        storage.ignored_folder(FOLDER.parent)
+        FOLDER.mkdir(exist_ok=True)
+    path = FOLDER / f"{storage.digest(os.fsencode(folder.resolve()), SCHEMA)[:16]}.sqlite"
+    database = sqlite3.connect(path, timeout=600)
+    try:
+        database.row_factory = sqlite3.Row
+        database.executescript(f"pragma synchronous = off; {SCHEMA}")
+        with database:
+            yield Index(folder, database)
+    except sqlite3.DatabaseError as error:
+        path.unlink(missing_ok=True)
+        raise InputError(
+            f"The index of {folder} failed, and will be built anew: {error}."
+        ) from None
+    finally:
+        database.close()
+
+
+class Index:
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.folder, self._database = folder, database
+
+    def kept(self, name: str, stamp: str, kind: type[T] | Any, compute: Callable[[], T]) -> T:
+        """What `compute` gave, for as long as `stamp` is the same."""
+        query = "select value from kept where name = ? and stamp = ?"
+        if row := self._database.execute(query, (name, stamp)).fetchone():
+            return msgspec.json.decode(row[0], type=kind)
+        value = compute()
+        self._database.execute(
+            "replace into kept values (?, ?, ?)", (name, stamp, msgspec.json.encode(value))
+        )
+        return value
+
+    def refresh(self) -> None:
+        """A trace is only ever made anew or added to, so little needs a second look."""
+        splits = [path for path in self.folder.glob("episodes/*/") if not path.is_symlink()]
+        settled = all(time.time() - path.stat().st_mtime > SETTLING for path in splits)
+        stamp = stamp_of(*splits) if settled else str(time.time_ns())
+        self.kept("listing", stamp, None, lambda: self._list(splits))
+        query = "select file, stamp from episodes where outcome in ('unfinished', 'damaged')"
+        for file, known in self._database.execute(query).fetchall():
+            self._read(file, known)
+
+    def episodes(self, wanted: Mapping[str, Any], skip: int = 0) -> Iterator[Episode]:
+        where = " and ".join([*(f"{name} = :{name}" for name in wanted if name in COLUMNS), "1"])
+        query = f"select {', '.join(COLUMNS)} from episodes where {where} order by file"
+        query += f" limit -1 offset {skip:d}"
+        return map(dict, self._database.execute(query, dict(wanted)))
+
+    def counts(self) -> list[Episode]:
+        """The episodes and their total score, for each mix of the filters' values."""
+        names = ", ".join(FILTERS)
+        query = (
+            f"select {names}, count(*) count, total(score) points from episodes group by {names}"
+        )
+        return self.kept(
+            "counts", "", list[Episode], lambda: list(map(dict, self._database.execute(query)))
+        )
+
+    def _list(self, splits: list[Path]) -> None:
+        known = dict(map(tuple, self._database.execute("select file, stamp from episodes")))
+        for split in splits:
+            for entry in os.scandir(split):
+                if (
+                    entry.name.endswith(".jsonl")
+                    and entry.name.isprintable()
+                    and entry.is_file(follow_symlinks=False)
+                ):
+                    self._read(file := f"{split.name}/{entry.name}", known.pop(file, None))
+        self._database.executemany("delete from episodes where file = ?", ((f,) for f in known))
+        self._database.execute("delete from kept where name = 'counts'")
+
+    def _read(self, file: str, known: str | None) -> None:
+        path = self.folder / "episodes" / file
+        if (stamp := stamp_of(path)) and stamp != known:
+            row = dict.fromkeys(COLUMNS) | _episode(path) | {"file": file, "stamp": stamp}
+            self._database.execute(
+                f"replace into episodes values ({', '.join(f':{n}' for n in row)})", row
+            )
+            self._database.execute("delete from kept where name = 'counts'")
+
+
+def _episode(path: Path) -> Episode:
+    trace, damage = read_whole_or_part(path)
+    row: Episode = {"split": path.parent.name, "task": path.stem, "type": "", "stop": ""}
+    if spec := trace.start.spec:
+        task = spec.task
+        row |= {"task": task.id, "repeat": spec.repeat, "type": task.group, "subset": task.subset}
+    if damage or not (ended := trace.outcome):
+        return row | {"outcome": "damaged" if damage else "unfinished"}
+    names = "stop", "owner", "score", "turns", "meta_actions", "calls", "usd"
+    tokens = {name: getattr(ended.usage, name) for name in ("input_tokens", "output_tokens")}
+    outcome = {None: "errored", 0: "lost", 1: "won"}.get(ended.score, "partly won")  # type: ignore[arg-type]
+    return row | {name: getattr(ended, name) for name in names} | tokens | {"outcome": outcome}

@@ -1,0 +1,98 @@
+"""A run's summary in Markdown, for a pull request."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from metaharness.errors import InputError
+from metaharness.evaluation.measurement import Score
+from metaharness.report import figures, reading
+from metaharness.report.runs import manifest_of, runs_under, standing_of
+from metaharness.report.verdict import in_words
+
+LONGEST_PATCH = 20_000  # characters. A pull request's text holds 65,536
+
+
+def code(text: str) -> str:
+    """Inline code, inside which no text is markup or a mention."""
+    line = " ".join(text.split())[:300]
+    fence = "`" * (1 + _longest_fence(line))
+    return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
+
+
+def table(*rows: list[str]) -> str:
+    """The first row is the header."""
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(c.replace('|', chr(92) + '|') for c in r)} |" for r in lines)
+
+
+def summary(root: Path) -> str:
+    sections = []
+    for run in runs_under(root):
+        try:
+            sections += _sections(run)
+        except (InputError, OSError) as error:
+            sections += [f"## {code(run.name)}", f"It cannot be read: {code(str(error))}"]
+    return "\n\n".join(sections) + "\n"
+
+
+def _sections(run: Path) -> list[str]:
+    command, standing = manifest_of(run).command, standing_of(run)
+    result, spent = standing.result, standing.spent
+    lines = [f"## {command.capitalize()} {code(run.name)}"]
+    if command == "search":
+        lines += _search(run)
+    elif found := result.get("measurement"):
+        said = f"**{_score(found['score'])}** on {found['scored']:,} of {found['planned']:,}"
+        lines.append(f"{said} episodes of {code(result['split'])}. Errored: {found['errored']:,}.")
+        lines += ["It learned from these tasks."] * bool(result["online"] or result["seen"])
+    elif command == "train study" and (rows := result.get("rows")):
+        parts = sorted({name for row in rows for name in row["parts"]})
+        cells = (
+            [code(r["title"]), *(_score(r["parts"].get(n, {}).get("score")) for n in parts)]
+            for r in rows
+        )
+        lines.append(table(["", *map(code, parts)], *cells))
+    elif "steps" in result:
+        lines.append(
+            f"Trained for {result['steps']:,} steps, in {result['seconds'] / 60:.1f} minutes."
+        )
+    spend = f"{spent.calls:,.0f} calls, {spent.tokens:,.0f} tokens, {figures.dollars(spent.usd)}"
+    return [*lines, f"State: {standing.state}. Intervals are 95%. Spent: {spend}."]
+
+
+def _search(run: Path) -> list[str]:
+    history = reading.log(str(run))
+    headline, said = in_words(history.result)
+    rows = [
+        [
+            str(each.number),
+            ", ".join(map(str, each.parents)),
+            code(each.title),
+            figures.score(each.dev.score) if each.dev and each.status == "ranked" else each.status,
+            figures.score(each.test.score) if each.test and each.test.complete else "",
+        ]
+        for each in history.candidates
+    ]
+    lines = [
+        " ".join([f"**{headline}**", *said]),
+        table(["", "from", "change", "dev", "test"], *rows),
+    ]
+    if history.result and history.result.best.number:
+        patch = reading.diff(str(run)).patch
+        fence = "`" * max(3, 1 + _longest_fence(patch))
+        lines.append(
+            f"The change from the baseline:\n\n{fence}diff\n{patch[:LONGEST_PATCH]}\n{fence}"
+        )
+        lines += ["The rest of the change is left out."] * (len(patch) > LONGEST_PATCH)
+    return lines
+
+
+def _score(score: Any) -> str:
+    return figures.score(score and msgspec.convert(score, Score))
+
+
+def _longest_fence(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

@@ -1,0 +1,130 @@
+"""Finds the runs under a folder, and reads what each says of itself."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from metaharness import storage
+from metaharness.calls.ledger import Ledger
+from metaharness.errors import InputError
+from metaharness.evaluation.evaluate import RESULT
+from metaharness.evaluation.folder import MANIFEST, RUNS, SPEND, Manifest, run_holding
+from metaharness.evaluation.looks import log_reading
+from metaharness.report.index import open_index, stamp_of
+from metaharness.traces.reader import Trace, read_trace
+from metaharness.types import Record
+
+QUIET = 120  # seconds without a write, after which a run is taken to have stopped
+METRICS = "metrics.jsonl"
+INNER = "teacher", "teachers/*", "rows/*", "evaluations/*/*"  # where a run holds other runs
+PARTS = (
+    *(".", "candidates/*", "before", "after", "hunks/*", "cells/*/*"),
+    *("updates/*", "updates/*/chains/*", "updates/*/chains/*/*"),
+)
+
+
+class Spent(Record, frozen=True):
+    calls: float
+    tokens: float
+    usd: float | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How a run, or one evaluation inside a trial, stands."""
+
+    result: dict[str, Any]  # its result.json, without the score of each task
+    spent: Spent
+    state: str  # a stop reason, "running" or "unfinished"
+    changed: float
+
+
+def locate(name: str | Path) -> Path:
+    """A folder, or the name of a run in the default one."""
+    for folder in (Path(name).expanduser(), RUNS / name):
+        if folder.is_dir():
+            return folder.resolve()
+    raise InputError(f"There is no folder {name}. Name a run's folder, or a folder of runs.")
+
+
+def runs_under(root: Path) -> Iterator[Path]:
+    for name, folders, files in os.walk(root):
+        if MANIFEST in files:
+            yield Path(name)
+        own = (each for each in folders if not each.startswith(".") and each != "node_modules")
+        folders[:] = [] if MANIFEST in files else sorted(own)
+
+
+def inner_runs(run: Path) -> list[Path]:
+    return [path.parent for pattern in INNER for path in sorted(run.glob(f"{pattern}/{MANIFEST}"))]
+
+
+def parts_of(run: Path) -> list[Path]:
+    """The folders of a run that hold episodes, with numbers in their order."""
+    found = (path.parent for pattern in PARTS for path in run.glob(f"{pattern}/episodes"))
+    own = (path for path in found if (path / "episodes").resolve().is_relative_to(run.resolve()))
+    return sorted(own, key=lambda path: [part.zfill(9) for part in path.parts])
+
+
+def manifest_of(run: Path) -> Manifest:
+    manifest: Manifest = storage.load(run / MANIFEST, Manifest)
+    return manifest
+
+
+def standing_of(folder: Path) -> Standing:
+    ledgers = [folder / SPEND, *folder.glob(f"processes/*/{SPEND}")]
+    ledgers += [run / SPEND for run in inner_runs(folder)]
+    ledgers += [path for run in inner_runs(folder) for path in run.glob(f"processes/*/{SPEND}")]
+    path = max(
+        [folder / RESULT, *folder.glob(f"reports/*/{RESULT}"), folder / "data.json"], key=_time
+    )
+    with open_index(folder) as index:
+        result = index.kept("result", stamp_of(path), dict[str, Any], lambda: _result(path))
+        spent = index.kept("spent", stamp_of(*ledgers), Spent, lambda: _spent(ledgers))
+    written = [*ledgers, folder / MANIFEST, folder / METRICS, *folder.glob(f"rows/*/{METRICS}")]
+    changed = max(map(_time, [*written, *folder.glob("episodes/*/")]))
+    if time.time() - changed < QUIET and changed > _time(path):
+        return Standing(result, spent, "running", changed)
+    return Standing(
+        result, spent, result.get("stop_reason", "unfinished"), max(changed, _time(path))
+    )
+
+
+def open_trace(path: Path) -> Trace:
+    log_opened(path, trace := read_trace(path))
+    return trace
+
+
+def log_opened(path: Path, trace: Trace) -> None:
+    """To read a trace of test is a look at test."""
+    if (spec := trace.start.spec) and (run := run_holding(path.resolve())):
+        name = run[1].settings.get("tasks", [""])[0]
+        log_reading(name, spec.task, run[1].id, spec.harness, path)
+
+
+def _time(path: Path) -> float:
+    return path.stat().st_mtime if path.exists() else 0
+
+
+def _result(path: Path) -> dict[str, Any]:
+    result: dict[str, Any] = storage.load(path, dict[str, Any]) if path.exists() else {}
+    for each in (result.get("measurement", {}), *rows_in(result)):
+        each.pop("by_task", None)
+    return result
+
+
+def rows_in(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of a study. SFT's `rows` is a count."""
+    return rows if isinstance(rows := result.get("rows"), list) else []
+
+
+def _spent(paths: list[Path]) -> Spent:
+    ledgers = list(map(Ledger, paths))
+    calls, tokens = (
+        sum(getattr(each.confirmed, n) for each in ledgers) for n in ("calls", "tokens")
+    )
+    priced = all(each.priced for each in ledgers)
+    return Spent(calls, tokens, sum(each.spent.usd for each in ledgers) if priced else None)

@@ -1,0 +1,1 @@
+"""`view` and `report`: the same pages, from a loopback server or in one file."""

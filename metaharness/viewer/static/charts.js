@@ -1,0 +1,73 @@
+// Draws each canvas's `data-chart` with Chart.js, in the colours of the theme.
+
+const COLOURS = 8;
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+
+const whiskers = {
+  id: "whiskers",
+  beforeDatasetsDraw({ ctx, data, scales: { x, y } }) {
+    for (const dataset of data.datasets.filter((each) => !each.hidden)) {
+      for (const point of dataset.data.filter((each) => "low" in each)) {
+        const at = x.getPixelForValue(point.x);
+        const [low, high] = [point.low, point.high].map((value) => y.getPixelForValue(value));
+        ctx.save();
+        ctx.fillStyle = dataset.borderColor;
+        ctx.fillText(point.label, at + 7, y.getPixelForValue(point.y) - 6);
+        ctx.globalAlpha = 0.45;
+        ctx.fillRect(at - 0.75, high, 1.5, low - high);
+        for (const end of [low, high]) ctx.fillRect(at - 4, end - 0.75, 8, 1.5);
+        ctx.restore();
+      }
+    }
+  },
+};
+
+function dropCharts() {
+  Object.values(Chart.instances).forEach((chart) => chart.destroy());
+}
+
+function drawCharts(within) {
+  Chart.defaults.color = colour("dim");
+  Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
+  for (const canvas of within.querySelectorAll("canvas[data-chart]")) {
+    const spec = JSON.parse(canvas.dataset.chart);
+    const value = (y) => (spec.percent ? `${+(100 * y).toFixed(1)}%` : brief(y));
+    const grid = { color: colour("line") };
+    const datasets = spec.series.map(({ label, kind, points }, n) => {
+      const own = colour(kind === "dots" ? "dim" : `series-${n % COLOURS}`);
+      const pointRadius = kind !== "line" ? 4 : points.length < 30 ? 2 : 0;
+      const line = { showLine: kind !== "dots", stepped: kind === "steps", borderWidth: 2 };
+      return { label, data: points, borderColor: own, backgroundColor: own, pointRadius, clip: false, ...line };
+    });
+    const said = ({ raw, dataset }) =>
+      "low" in raw
+        ? `Candidate ${raw.label}: ${value(raw.y)} (${value(raw.low)} to ${value(raw.high)})`
+        : `${dataset.label}: ${value(raw.y)} at ${spec.x} ${raw.x}`;
+    const highest = Math.max(0, ...spec.series.flatMap((each) => each.points.map((point) => point.high ?? 0)));
+    new Chart(canvas, {
+      type: "scatter",
+      data: { datasets },
+      plugins: [whiskers],
+      options: {
+        animation: false,
+        maintainAspectRatio: false,
+        layout: { padding: { top: 12, right: 18 } },
+        interaction: { mode: "nearest", intersect: false },
+        onClick: (event, _, chart) => {
+          const [hit] = chart.getElementsAtEventForMode(event.native, "nearest", { intersect: true }, false);
+          const href = hit && datasets[hit.datasetIndex].data[hit.index].href;
+          if (href) location.hash = href;
+        },
+        plugins: {
+          legend: { position: "bottom", labels: { usePointStyle: true, boxHeight: 6 } },
+          tooltip: { callbacks: { label: said } },
+        },
+        scales: {
+          x: { grid, beginAtZero: !spec.whole, title: { display: true, text: spec.x }, ticks: { callback: brief, maxTicksLimit: 7, ...(spec.whole && { precision: 0 }) } },
+          y: { grid, beginAtZero: true, suggestedMax: highest, ticks: { callback: value, maxTicksLimit: 6 } },
+        },
+      },
+    });
+  }
+}
