@@ -18,8 +18,10 @@ T = TypeVar("T")
 
 FOLDER = Path(".metaharness", "indexes")
 SETTLING = 2  # seconds. A folder that changed so lately may change again within one tick
+GOAL = 200  # characters of it that are kept
 COLUMNS: dict[str, type] = {
-    **dict.fromkeys(("file", "split", "task", "type", "subset", "outcome", "stop", "owner"), str),
+    **dict.fromkeys(("file", "split", "task", "goal", "type", "subset"), str),
+    **dict.fromkeys(("outcome", "stop", "owner"), str),
     **dict.fromkeys(("repeat", "turns", "meta_actions", "calls"), int),
     **dict.fromkeys(("input_tokens", "output_tokens"), int),
     **dict.fromkeys(("score", "usd"), float),
@@ -135,6 +137,8 @@ def _episode(path: Path) -> Episode:
     if spec := trace.start.spec:
         task = spec.task
         row |= {"task": task.id, "repeat": spec.repeat, "type": task.group, "subset": task.subset}
+    if brief := trace.start.brief:
+        row["goal"] = brief.goal[:GOAL]
     if damage or not (ended := trace.outcome):
         return row | {"outcome": "damaged" if damage else "unfinished"}
     names = "stop", "owner", "score", "turns", "meta_actions", "calls", "usd"

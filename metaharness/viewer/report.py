@@ -23,8 +23,8 @@ TRACES = 200
 
 class Reported(Record, frozen=True):
     out: str
-    traces: int = 0
-    traces_left_out: int = 0  # of those that it links to
+    traces: int
+    traces_left_out: int  # of those that it links to
 
 
 def report(
@@ -38,7 +38,7 @@ def report(
     if out.suffix.lower() not in (".html", ".htm", ".md"):
         raise InputError("--out must end in .html or .md.")
     if out.suffix.lower() == ".md":
-        text, done = summary(site.root), Reported(str(out))
+        text, done = summary(site.root), Reported(str(out), 0, 0)
     else:
         book = _Book(site)
         left_out = book.fill(traces, test_traces)

@@ -1,6 +1,7 @@
 """A search, and any two of its generations."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from metaharness.errors import InputError
 from metaharness.evaluation.measurement import Measurement
 from metaharness.report import reading
 from metaharness.report.history import Entry, load_entry
-from metaharness.report.index import open_index
+from metaharness.report.index import Episode, open_index
 from metaharness.report.verdict import in_words
 from metaharness.search.objective import frontier
 from metaharness.search.population import candidate_folder
@@ -60,6 +61,8 @@ def search(site: Site, folder: Path) -> dict[str, Any]:
             "The frontier of dev score against cost", f"{word} an episode", "frontier", costs, best
         ),
     ]
+    if leaders and (last := max(each["x"] for each in spent.values())) > spent[leaders[-1]]["x"]:
+        charts[0]["series"][0]["points"].append({"x": last, "y": spent[leaders[-1]]["y"]})
     return {
         "candidates": candidates,
         "valid": valid,
@@ -112,7 +115,9 @@ def diff(site: Site, query: Query) -> str:
         for flip in _flips(split, old, new)
     ]
     flips.sort(key=lambda flip: (flip["split"] == "test", flip["after"] - flip["before"]))
-    shown = [flip | _traces(folders, flip["task"]) for flip in flips[:MOST_FLIPS]]
+    shown = flips[:MOST_FLIPS]
+    episodes = [_episodes_of(folder, [flip["task"] for flip in shown]) for folder in folders]
+    shown = [flip | _traces(folders, *own) for flip, *own in zip(shown, *episodes, strict=True)]
     titles = [
         f"candidate {e.candidate.number}" if e.candidate else site.title(f)
         for e, f in zip(entries, folders, strict=True)
@@ -153,26 +158,18 @@ def _flips(split: str, old: Measurement | None, new: Measurement | None) -> list
     ]
 
 
-def _traces(folders: list[Path], task: str) -> dict[str, Any]:
+def _episodes_of(folder: Path, tasks: list[str]) -> list[list[Episode]]:
+    with open_index(folder) as index:
+        index.refresh()
+        return [list(index.episodes({"task": task})) for task in tasks]
+
+
+def _traces(folders: list[Path], before: list[Episode], after: list[Episode]) -> dict[str, Any]:
     """Of a task's repeats, the first on which the two differ."""
-    rows = []
-    for folder in folders:
-        with open_index(folder) as index:
-            index.refresh()
-            rows.append(list(index.episodes({"task": task})))
-    pairs = [(a, b) for a in rows[0] for b in rows[1]]
-    pairs.sort(
-        key=lambda pair: (
-            pair[0]["score"] == pair[1]["score"],
-            pair[0]["repeat"] != pair[1]["repeat"],
-        )
-    )
-    if not pairs:
+    if not (pairs := list(product(before, after))):
         return {}
-    files = (
-        folder / "episodes" / row["file"] for folder, row in zip(folders, pairs[0], strict=True)
+    a, b = min(
+        pairs, key=lambda p: (p[0]["score"] == p[1]["score"], p[0]["repeat"] != p[1]["repeat"])
     )
-    return dict(zip("ab", files, strict=True)) | {
-        "split": pairs[0][0]["split"],
-        "type": pairs[0][0]["type"],
-    }
+    files = {"a": folders[0] / "episodes" / a["file"], "b": folders[1] / "episodes" / b["file"]}
+    return files | {name: a[name] for name in ("split", "type", "goal")}

@@ -1,6 +1,6 @@
 """Belief, Progress and Experience as they stood at a turn, rebuilt from the trace.
 
-A harness's own code is never run here. Where it keeps Belief, what the agent last read is shown.
+A harness's own code is never run here. Where it keeps the state, the agent's use of it is shown.
 """
 
 import threading
@@ -38,11 +38,13 @@ class States:
                 self._take(blueprint, turn)
             self._reached, uses = number - 1, blueprint.settings.bpe.uses
             parts = {}
-            if uses("belief") and blueprint.source.defined.keys() & {"belief", "tool_track"}:
+            if uses("belief") and "belief" in blueprint.source.defined:
                 parts["Belief, as the agent last read it"] = self._read.get("track", "")
             elif uses("belief"):
                 parts["Belief"] = self._belief.track("world")
-            if uses("progress"):
+            if uses("progress") and "tool_commit" in blueprint.source.defined:
+                parts["Progress, as the agent committed it"] = "\n".join(self._commits[-12:])
+            elif uses("progress"):
                 parts["Progress"] = self._read.get("commit", "")
             return parts | (self._experience(blueprint, number) if uses("experience") else {})
 
@@ -50,7 +52,7 @@ class States:
         assert self._start.brief
         self._belief = new_belief(blueprint.settings.bpe, self._start.brief)
         self._belief.observe("", self._start.brief.observation.text)
-        self._read, self._reached = dict[str, str](), 0
+        self._read, self._commits, self._reached = dict[str, str](), list[str](), 0
 
     def _take(self, blueprint: Blueprint, turn: Turn) -> None:
         if not (action := turn.action):
@@ -61,6 +63,8 @@ class States:
         if action.kind == "meta" and (tool := blueprint.tools.get(name)):
             refused = turn.result.startswith("Not committed.")  # the plan follows that line
             self._read[tool.handler] = turn.result.partition("\n")[2] if refused else turn.result
+            if tool.handler == "commit":
+                self._commits.append(f"Turn {turn.number}: {arguments}")
             with suppress(BadCall, BpeError):
                 update = tool.handler == "track" and tool.from_text(arguments).get("update")
                 if update and (write := getattr(self._belief, "write", None)):

@@ -7,13 +7,17 @@ const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 const whiskers = {
   id: "whiskers",
   beforeDatasetsDraw({ ctx, data, scales: { x, y } }) {
+    const taken = [];
     for (const dataset of data.datasets.filter((each) => !each.hidden)) {
       for (const point of dataset.data.filter((each) => "low" in each)) {
         const at = x.getPixelForValue(point.x);
         const [low, high] = [point.low, point.high].map((value) => y.getPixelForValue(value));
         ctx.save();
         ctx.fillStyle = dataset.borderColor;
-        ctx.fillText(point.label, at + 7, y.getPixelForValue(point.y) - 6);
+        const place = { left: at + 7, top: y.getPixelForValue(point.y) - 6 };
+        while (taken.some(({ left, top }) => Math.abs(left - place.left) < 14 && Math.abs(top - place.top) < 11)) place.left += 14;
+        taken.push(place);
+        ctx.fillText(point.label, place.left, place.top);
         ctx.globalAlpha = 0.45;
         ctx.fillRect(at - 0.75, high, 1.5, low - high);
         for (const end of [low, high]) ctx.fillRect(at - 4, end - 0.75, 8, 1.5);
@@ -36,7 +40,7 @@ function drawCharts(within) {
     const grid = { color: colour("line") };
     const datasets = spec.series.map(({ label, kind, points }, n) => {
       const own = colour(kind === "dots" ? "dim" : `series-${n % COLOURS}`);
-      const pointRadius = kind !== "line" ? 4 : points.length < 30 ? 2 : 0;
+      const pointRadius = kind !== "line" ? ({ raw }) => (raw && "low" in raw ? 4 : 0) : points.length < 30 ? 2 : 0;
       const line = { showLine: kind !== "dots", stepped: kind === "steps", borderWidth: 2 };
       return { label, data: points, borderColor: own, backgroundColor: own, pointRadius, clip: false, ...line };
     });
