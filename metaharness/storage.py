@@ -1,6 +1,7 @@
 """Files that survive a kill at any moment, and say which format they are in."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -93,8 +94,12 @@ class Log:
         if not self._mended:
             self._mend()
         self._mended = False  # until the write has succeeded
-        with self.path.open("ab") as file:
-            file.write(msgspec.json.encode(record) + b"\n")
+        data, file = msgspec.json.encode(record) + b"\n", os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        try:
+            while data:
+                data = data[os.write(file, data) :]
+        finally:
+            os.close(file)
         self._mended = True
 
     def _mend(self) -> None:

@@ -25,6 +25,9 @@ CONSOLIDATION_VARIABLES = frozenset(
     {"lessons", "episodes", "pending", "task_types", "settings", "vars"}
 )
 
+_PLAIN = frozenset({str, int, float, bool})
+_SAFE: set[tuple[type, str]] = set()
+
 
 class _Compiler(CodeGenerator):
     def visit_For(self, node: nodes.For, frame: Frame) -> None:
@@ -38,6 +41,17 @@ class _Environment(ImmutableSandboxedEnvironment):
     code_generator_class = _Compiler
     intercepted_binops = frozenset({"*", "**"})
     deadline = float("inf")
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """The sandbox judges plain data by its owner's type and its name, so once is enough."""
+        if (key := (type(obj), attribute)) in _SAFE and type(
+            value := getattr(obj, attribute, None)
+        ) in _PLAIN:
+            return value
+        value = super().getattr(obj, attribute)
+        if type(value) in _PLAIN and self.is_safe_attribute(obj, attribute, value):
+            _SAFE.add(key)
+        return value
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         if operator == "**" and abs(right) > 100:

@@ -41,8 +41,11 @@ def worst_case(model: Model, request: Request) -> tuple[int, float | None]:
 
 def _storable(reply: Reply) -> Reply:
     """A model can write half of a surrogate pair, which UTF-8 cannot hold."""
-    text = json.dumps(msgspec.to_builtins(reply), ensure_ascii=False)
-    return msgspec.json.decode(text.encode(errors="replace"), type=Reply)
+    try:
+        data = msgspec.json.encode(reply)
+    except UnicodeEncodeError:
+        data = json.dumps(msgspec.to_builtins(reply), ensure_ascii=False).encode(errors="replace")
+    return msgspec.json.decode(data, type=Reply)
 
 
 class Gateway:

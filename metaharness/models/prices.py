@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
@@ -47,20 +48,32 @@ class PriceTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
 
 @dataclass(frozen=True)
 class ListPrice:
-    """An entry of the price list, with its cache prices and long-context tiers."""
+    """An entry of the price list as plain rates, since its own sums take longer than a turn."""
 
-    entry: "ModelPrice"
+    tiers: dict[int, tuple[float, PriceTable]]  # a call's fee and rates, past so many input tokens
 
     def cost(self, usage: Usage) -> float:
-        import genai_prices
+        start = max((start for start in self.tiers if usage.input_tokens > start), default=0)
+        fee, rates = self.tiers[start]
+        return fee + rates.cost(usage)
 
-        counts = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            cache_read_tokens=usage.cached_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-            output_tokens=usage.output_tokens,
-        )
-        return float(self.entry.calc_price(counts)["total_price"])
+
+def _tabled(entry: "ModelPrice") -> ListPrice:
+    """Within a tier, each rate is what the list charges for one more token of that kind."""
+    import genai_prices
+
+    def tier(start: int) -> tuple[float, PriceTable]:
+        def cost(more: int = 0, **tokens: int) -> Decimal:
+            usage = genai_prices.Usage(input_tokens=start + 1 + more, **tokens)
+            return entry.calc_price(usage)["total_price"]
+
+        others = cost(output_tokens=1), cost(1, cache_read_tokens=1), cost(1, cache_write_tokens=1)
+        rates = [each - cost() for each in (cost(1), *others)]
+        fee = cost() - (start + 1) * rates[0]
+        return float(fee), PriceTable(*(float(rate * 10**6) for rate in rates))
+
+    starts = {each.start for price in vars(entry).values() for each in getattr(price, "tiers", ())}
+    return ListPrice({start: tier(start) for start in {0, *starts}})
 
 
 def list_price(provider: str, name: str, base_url: str | None = None) -> Price | None:
@@ -73,7 +86,7 @@ def list_price(provider: str, name: str, base_url: str | None = None) -> Price |
     if model is None or not _names_exactly(model.match, name.lower()):
         return None
     entry = model.get_prices(datetime.now(UTC))
-    return None if entry.input_mtok is None or entry.output_mtok is None else ListPrice(entry)
+    return None if entry.input_mtok is None or entry.output_mtok is None else _tabled(entry)
 
 
 def _names_exactly(rule: "MatchLogic", name: str) -> bool:

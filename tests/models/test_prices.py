@@ -1,7 +1,11 @@
+from datetime import UTC, datetime
+
+import genai_prices
 import pytest
+from genai_prices.data import providers
 
 from metaharness.models import PriceTable
-from metaharness.models.prices import list_price
+from metaharness.models.prices import _tabled, list_price
 from metaharness.types import Usage
 
 
@@ -48,3 +52,17 @@ async def test_which_price_a_model_gets(load, server):
     assert load("litellm/gemini/gemini-2.0-flash").price.cost(usage) == 0.01
     assert load("local/a/b").price.cost(usage) == 0
     assert load("openai/gpt-5", extra={"service_tier": "priority"}).price is None
+
+
+def test_our_rates_give_the_list_s_own_sums_for_every_model():
+    entries = [model.get_prices(datetime.now(UTC)) for each in providers for model in each.models]
+    entries = [e for e in entries if e.input_mtok is not None and e.output_mtok is not None]
+    assert len(entries) > 500
+    for entry in entries:
+        price = _tabled(entry)
+        for read in {start + more for start in price.tiers for more in (0, 1, 999)} - {0, 1}:
+            tokens = {"cache_read_tokens": 300, "cache_write_tokens": 200, "output_tokens": 70}
+            listed = entry.calc_price(genai_prices.Usage(input_tokens=read, **tokens))
+            assert price.cost(Usage(read, 70, 300, 200)) == pytest.approx(
+                float(listed["total_price"]), rel=1e-12
+            )

@@ -6,6 +6,8 @@ the SDK's typed models. Its exceptions hold requests and echoed keys, so they ar
 
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+import msgspec
+
 from metaharness.models.hosted.endpoint import Endpoint
 from metaharness.models.hosted.wire import Json
 
@@ -47,7 +49,8 @@ class OpenAIClient:
 
         self._sdk = self._sdk or openai.AsyncOpenAI(**_options(openai, self.endpoint))
         try:
-            return cast(Json, await self._sdk.post(self._path, body=body, cast_to=object))
+            content = msgspec.json.encode(body)
+            return cast(Json, await self._sdk.post(self._path, content=content, cast_to=object))
         except openai.APIStatusError as error:
             headers = error.response.headers
             raise self.endpoint.rejected(error.status_code, error.body, headers) from None
