@@ -94,7 +94,10 @@ class Log:
         if not self._mended:
             self._mend()
         self._mended = False  # until the write has succeeded
-        data, file = msgspec.json.encode(record) + b"\n", os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        data, file = (
+            msgspec.json.encode(record) + b"\n",
+            os.open(self.path, os.O_WRONLY | os.O_APPEND),
+        )
         try:
             while data:
                 data = data[os.write(file, data) :]

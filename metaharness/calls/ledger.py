@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaharness.errors import BudgetSpent
+from metaharness.errors import BudgetSpent, InputError
 from metaharness.storage import Log
 from metaharness.types import Record, Usage
 
@@ -128,7 +128,8 @@ class Ledger:
                 self.dearest_call = Amount(entry.usd or 0, entry.tokens)
             self.priced &= entry.usd is not None
             return
-        reserved = self._open.pop(entry.id)
+        if not (reserved := self._open.pop(entry.id, None)):
+            raise InputError(f"{self._log.path} is damaged: call {entry.id} was never reserved.")
         self._open_total += Amount(reserved.usd or 0, reserved.tokens, 1) * -1
         if not self._open:
             self._open_total = Amount()  # leaves no rounding behind

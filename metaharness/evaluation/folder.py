@@ -1,10 +1,11 @@
 """A run's folder: one command at a time, and the same settings on every resume."""
 
+import fcntl
 import logging
 import math
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,8 +30,9 @@ log = logging.getLogger("metaharness")
 RUNS = Path("traces")
 MANIFEST = "run.json"
 SPEND = "spend.jsonl"
-_MENDABLE = {"model", "tasks", *Reading.__dataclass_fields__}
-_FILES_OF_A_START = {".lock", ".gitignore", "run.partial"}
+LOCK = ".lock"
+_MENDABLE = {"model", "role", "tasks", *Reading.__dataclass_fields__}
+_FILES_OF_A_START = {LOCK, ".gitignore", "run.partial"}
 
 
 class Given(Record, frozen=True):
@@ -139,6 +141,16 @@ def run_holding(path: Path) -> tuple[Path, Manifest] | None:
     return None
 
 
+def in_use(folder: Path) -> bool:
+    """Whether a command holds the folder. Unlike `claim`, this writes nothing."""
+    with suppress(FileNotFoundError), (folder / LOCK).open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 @contextmanager
 def claim(
     folder: Path, command: str, settings: dict[str, Any], given: Given | None = None
@@ -149,9 +161,9 @@ def claim(
     if folder.is_file() or (MANIFEST not in names and names - _FILES_OF_A_START):
         raise InputError(f"{folder} holds something that is not a run. Choose another --out.")
     storage.ignored_folder(folder)
-    lock = filelock.FileLock(folder / ".lock")
+    lock = filelock.FileLock(folder / LOCK)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=0.5)  # `in_use` holds it for a moment
     except filelock.Timeout:
         raise InputError(
             f"Another command is using {folder}. Wait, or choose another --out."

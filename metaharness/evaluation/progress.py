@@ -60,7 +60,11 @@ class Pace:
 
 def _spent(ledger: Ledger) -> str:
     spent = ledger.confirmed
-    return f"${spent.usd:.2f}" if spent.usd else f"{spent.tokens:,.0f} tokens"
+    return (
+        f"${spent.usd:.{2 if spent.usd >= 1 else 4}f}"
+        if spent.usd
+        else f"{spent.tokens:,.0f} tokens"
+    )
 
 
 def duration(seconds: float | None) -> str:
@@ -84,6 +88,6 @@ def progress_bar(title: str, total: int, ledger: Ledger) -> Iterator[Bar]:
         transient=True,
         speed_estimate_period=600,
         redirect_stdout=False,
-        disable=not (title and console.is_terminal),
+        disable=not (title and total and console.is_terminal),
     ) as progress:
         yield Bar(progress, title, total, ledger)

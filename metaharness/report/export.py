@@ -11,10 +11,20 @@ import msgspec
 
 from metaharness.errors import InputError, nearest
 from metaharness.report.atif import trajectory
-from metaharness.report.index import COLUMNS, Episode, open_index
-from metaharness.report.runs import inner_runs, locate, log_opened, parts_of, runs_under
+from metaharness.report.index import COLUMNS, Episode, episode_of, traces_in
+from metaharness.report.runs import (
+    check_out,
+    inner_runs,
+    log_opened,
+    manifest_of,
+    parts_of,
+    runs_under,
+    whole_run,
+)
 from metaharness.traces.reader import Trace, read_whole_or_part
 from metaharness.types import Record
+
+log = logging.getLogger("metaharness")
 
 FORMATS = "csv", "parquet", "atif"
 FIELDS = {"folder": str, **COLUMNS, "answer": str, "label": str}
@@ -30,11 +40,12 @@ def export(
     runs: str | Path, out: str | Path, *, format: str | None = None, split: str | None = None
 ) -> Exported:
     """A row for each episode of a run or a folder of runs; or, as `atif`, a folder of files."""
-    root, out = locate(runs), Path(out)
+    root, out = whole_run(runs), Path(out)
     if (format := format or out.suffix.lower().lstrip(".")) not in FORMATS:
         raise InputError(f"Name the --format, or end --out in it. {nearest(format, FORMATS)}")
     if format == "parquet" and not find_spec("pyarrow"):
         raise InputError("Parquet needs pyarrow. Install metaharness with its `data` extra.")
+    check_out(out, folder=format == "atif")
     episodes = _episodes(root, split)
     if format == "atif":
         count = sum(_write_atif(row, trace, out) for row, trace in episodes)
@@ -47,20 +58,26 @@ def export(
 
 
 def _episodes(root: Path, split: str | None) -> Iterator[tuple[Episode, Trace]]:
-    runs = [each for run in runs_under(root) for each in (run, *inner_runs(run))]
-    for part in (part for run in runs or [root] for part in parts_of(run)):
-        with open_index(part) as index:
-            index.refresh()
-            rows = list(index.episodes({"split": split} if split else {}))
-        for row in rows:
-            trace, _ = read_whole_or_part(path := part / "episodes" / row["file"])
-            log_opened(path, trace)
-            asked = trace.start.brief and trace.start.brief.wants_answer
-            answers = (
-                action.text for action, _ in trace.steps() if asked and action.kind == "command"
-            )
-            ends = {"answer": next(answers, None), "label": trace.outcome and trace.outcome.label}
-            yield {"folder": part.relative_to(root.parent).as_posix(), **row, **ends}, trace
+    for run in (each for outer in runs_under(root) for each in (outer, *inner_runs(outer))):
+        try:
+            manifest_of(run)
+        except InputError as error:
+            log.warning(f"Left out a run: {error}")
+            continue
+        for part in parts_of(run):
+            files = (file for file in traces_in(part) if split in (None, file.partition("/")[0]))
+            for file in sorted(files):
+                row, trace = _episode(part / "episodes" / file)
+                yield {"folder": part.relative_to(root.parent).as_posix(), **row}, trace
+
+
+def _episode(path: Path) -> tuple[Episode, Trace]:
+    trace, damage = read_whole_or_part(path)
+    log_opened(path, trace)
+    asked = trace.start.brief and trace.start.brief.wants_answer
+    answers = (action.text for action, _ in trace.steps() if asked and action.kind == "command")
+    ends = {"answer": next(answers, None), "label": trace.outcome and trace.outcome.label}
+    return episode_of(path, trace, damage) | ends, trace
 
 
 def _write_csv(rows: list[Episode], out: Path) -> None:
@@ -88,7 +105,7 @@ def _write_parquet(rows: list[Episode], out: Path) -> None:
 def _write_atif(row: Episode, trace: Trace, out: Path) -> bool:
     name = f"{row['folder']}/{row['file'].removesuffix('.jsonl')}"
     if row["outcome"] == "damaged":
-        logging.getLogger("metaharness").warning(f"Left out {name}, which is damaged.")
+        log.warning(f"Left out {name}, which is damaged.")
         return False
     (path := out / f"{name}.json").parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(msgspec.json.format(msgspec.json.encode(trajectory(trace, name))))

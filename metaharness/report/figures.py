@@ -1,6 +1,11 @@
 """Figures in words, the same in every table."""
 
 import math
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from metaharness.evaluation.measurement import Cost, Score
 from metaharness.evaluation.statistics import Gain
@@ -11,6 +16,16 @@ def score(score: Score | None) -> str:
     return (
         f"{score.mean:.1%} [{score.low * 100:.0f}, {score.high * 100:.0f}]" if score else "no score"
     )
+
+
+def stored_score(stored: Any) -> str:
+    return score(msgspec.convert(stored, Score | None))
+
+
+def without_paths(message: object) -> str:
+    """For what is sent to others: an absolute path keeps only its last part."""
+    text = re.sub(f"{re.escape(str(Path.cwd()))}(?=/)", "/folder", str(message))  # with any spaces
+    return re.sub(r"(?<![\w.:])(?<!:/)/(?:[^/\s]+/)+", "…/", text)
 
 
 def gain(gain: Gain) -> str:

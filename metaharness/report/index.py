@@ -12,7 +12,8 @@ import msgspec
 
 from metaharness import storage
 from metaharness.errors import InputError
-from metaharness.traces.reader import read_whole_or_part
+from metaharness.traces.reader import Trace, read_whole_or_part
+from metaharness.types import Outcome
 
 T = TypeVar("T")
 
@@ -84,13 +85,13 @@ class Index:
 
     def refresh(self) -> None:
         """A trace is only ever made anew or added to, so little needs a second look."""
-        splits = [path for path in self.folder.glob("episodes/*/") if not path.is_symlink()]
+        splits = splits_in(self.folder)
         settled = all(time.time() - path.stat().st_mtime > SETTLING for path in splits)
         stamp = stamp_of(*splits) if settled else str(time.time_ns())
-        self.kept("listing", stamp, None, lambda: self._list(splits))
+        self.kept("listing", stamp, None, self._list)
         query = "select file, stamp from episodes where outcome in ('unfinished', 'damaged')"
         for file, known in self._database.execute(query).fetchall():
-            self._read(file, known)
+            self.read(file, known)
 
     def episodes(self, wanted: Mapping[str, Any], skip: int = 0) -> Iterator[Episode]:
         where = " and ".join([*(f"{name} = :{name}" for name in wanted if name in COLUMNS), "1"])
@@ -99,41 +100,52 @@ class Index:
         return map(dict, self._database.execute(query, dict(wanted)))
 
     def counts(self) -> list[Episode]:
-        """The episodes and their total score, for each mix of the filters' values."""
+        """The number of episodes, for each mix of the filters' values."""
         names = ", ".join(FILTERS)
-        query = (
-            f"select {names}, count(*) count, total(score) points from episodes group by {names}"
-        )
+        query = f"select {names}, count(*) count from episodes group by {names}"
         return self.kept(
             "counts", "", list[Episode], lambda: list(map(dict, self._database.execute(query)))
         )
 
-    def _list(self, splits: list[Path]) -> None:
+    def _list(self) -> None:
         known = dict(map(tuple, self._database.execute("select file, stamp from episodes")))
-        for split in splits:
-            for entry in os.scandir(split):
-                if (
-                    entry.name.endswith(".jsonl")
-                    and entry.name.isprintable()
-                    and entry.is_file(follow_symlinks=False)
-                ):
-                    self._read(file := f"{split.name}/{entry.name}", known.pop(file, None))
+        for file in traces_in(self.folder):
+            self.read(file, known.pop(file, None))
         self._database.executemany("delete from episodes where file = ?", ((f,) for f in known))
         self._database.execute("delete from kept where name = 'counts'")
 
-    def _read(self, file: str, known: str | None) -> None:
+    def read(self, file: str, known: str | None = None) -> None:
         path = self.folder / "episodes" / file
         if (stamp := stamp_of(path)) and stamp != known:
-            row = dict.fromkeys(COLUMNS) | _episode(path) | {"file": file, "stamp": stamp}
+            row = episode_of(path, *read_whole_or_part(path)) | {"stamp": stamp}
             self._database.execute(
                 f"replace into episodes values ({', '.join(f':{n}' for n in row)})", row
             )
             self._database.execute("delete from kept where name = 'counts'")
 
 
-def _episode(path: Path) -> Episode:
-    trace, damage = read_whole_or_part(path)
-    row: Episode = {"split": path.parent.name, "task": path.stem, "type": "", "stop": ""}
+def splits_in(folder: Path) -> list[Path]:
+    splits = folder.glob("episodes/*/")
+    return sorted(path for path in splits if not (path.is_symlink() or path.parent.is_symlink()))
+
+
+def traces_in(folder: Path) -> Iterator[str]:
+    """Their names under `episodes/`."""
+    for split in splits_in(folder):
+        for entry in os.scandir(split):
+            plain = entry.name.isprintable() and entry.is_file(follow_symlinks=False)
+            if plain and entry.name.endswith(".jsonl"):
+                yield f"{split.name}/{entry.name}"
+
+
+def in_a_word(outcome: Outcome) -> str:
+    words: dict[float | None, str] = {None: "errored", 0: "lost", 1: "won"}
+    return words.get(outcome.score, "partly won")
+
+
+def episode_of(path: Path, trace: Trace, damage: str) -> Episode:
+    row: Episode = dict.fromkeys(COLUMNS) | {"file": f"{path.parent.name}/{path.name}"}
+    row |= {"split": path.parent.name, "task": path.stem, "type": "", "stop": ""}
     if spec := trace.start.spec:
         task = spec.task
         row |= {"task": task.id, "repeat": spec.repeat, "type": task.group, "subset": task.subset}
@@ -143,5 +155,9 @@ def _episode(path: Path) -> Episode:
         return row | {"outcome": "damaged" if damage else "unfinished"}
     names = "stop", "owner", "score", "turns", "meta_actions", "calls", "usd"
     tokens = {name: getattr(ended.usage, name) for name in ("input_tokens", "output_tokens")}
-    outcome = {None: "errored", 0: "lost", 1: "won"}.get(ended.score, "partly won")  # type: ignore[arg-type]
-    return row | {name: getattr(ended, name) for name in names} | tokens | {"outcome": outcome}
+    return (
+        row
+        | {name: getattr(ended, name) for name in names}
+        | tokens
+        | {"outcome": in_a_word(ended)}
+    )

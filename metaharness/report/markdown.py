@@ -2,13 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from metaharness.errors import InputError
-from metaharness.evaluation.measurement import Score
 from metaharness.report import figures, reading
+from metaharness.report.findings import findings_of
 from metaharness.report.runs import manifest_of, runs_under, standing_of
 from metaharness.report.verdict import in_words
 
@@ -34,7 +31,8 @@ def summary(root: Path) -> str:
         try:
             sections += _sections(run)
         except (InputError, OSError) as error:
-            sections += [f"## {code(run.name)}", f"It cannot be read: {code(str(error))}"]
+            cause = code(figures.without_paths(error))
+            sections += [f"## {code(run.name)}", f"It cannot be read: {cause}"]
     return "\n\n".join(sections) + "\n"
 
 
@@ -45,13 +43,17 @@ def _sections(run: Path) -> list[str]:
     if command == "search":
         lines += _search(run)
     elif found := result.get("measurement"):
-        said = f"**{_score(found['score'])}** on {found['scored']:,} of {found['planned']:,}"
+        score = figures.stored_score(found["score"])
+        said = f"**{score}** on {found['scored']:,} of {found['planned']:,}"
         lines.append(f"{said} episodes of {code(result['split'])}. Errored: {found['errored']:,}.")
         lines += ["It learned from these tasks."] * bool(result["online"] or result["seen"])
     elif command == "train study" and (rows := result.get("rows")):
         parts = sorted({name for row in rows for name in row["parts"]})
         cells = (
-            [code(r["title"]), *(_score(r["parts"].get(n, {}).get("score")) for n in parts)]
+            [
+                code(r["title"]),
+                *(figures.stored_score(r["parts"].get(n, {}).get("score")) for n in parts),
+            ]
             for r in rows
         )
         lines.append(table(["", *map(code, parts)], *cells))
@@ -59,7 +61,15 @@ def _sections(run: Path) -> list[str]:
         lines.append(
             f"Trained for {result['steps']:,} steps, in {result['seconds'] / 60:.1f} minutes."
         )
+    trial = findings_of(command, result)
+    lines += [f"**{trial.said}**"] * bool(trial.said)
+    if trial.rows:
+        lines.append(
+            table([*trial.columns], *([code(c) if c else "" for c in r] for r in trial.rows))
+        )
     spend = f"{spent.calls:,.0f} calls, {spent.tokens:,.0f} tokens, {figures.dollars(spent.usd)}"
+    if spent.unanswered_usd:
+        spend += f", and up to {figures.dollars(spent.unanswered_usd)} for calls with no answer"
     return [*lines, f"State: {standing.state}. Intervals are 95%. Spent: {spend}."]
 
 
@@ -88,10 +98,6 @@ def _search(run: Path) -> list[str]:
         )
         lines += ["The rest of the change is left out."] * (len(patch) > LONGEST_PATCH)
     return lines
-
-
-def _score(score: Any) -> str:
-    return figures.score(score and msgspec.convert(score, Score))
 
 
 def _longest_fence(text: str) -> int:

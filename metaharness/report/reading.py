@@ -87,12 +87,14 @@ def diff(first: str, second: str | None = None) -> Diff:
     Alone, a search means its baseline against its best, and a candidate its parent against it.
     """
     before, after = pair(first, second)
-    old, new = _by_task(before), _by_task(after)
-    flipped = (
-        Flip(task, old[task], new[task]) for task in old if new.get(task, old[task]) != old[task]
-    )
+    flipped = flips(before.measurement, after.measurement)
     patch = text_diff(before.harness, after.harness)
     return Diff(patch, _row(before, None), _row(after, before), tuple(flipped))
+
+
+def flips(before: Measurement | None, after: Measurement | None) -> list[Flip]:
+    old, new = (each.by_task if each else {} for each in (before, after))
+    return [Flip(task, was, new[task]) for task, was in old.items() if new.get(task, was) != was]
 
 
 def pair(first: str, second: str | None) -> tuple[Entry, Entry]:

@@ -1,23 +1,21 @@
 """Finds the runs under a folder, and reads what each says of itself."""
 
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from metaharness import storage
-from metaharness.calls.ledger import Ledger
+from metaharness.calls.ledger import Amount, Ledger
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import RESULT
-from metaharness.evaluation.folder import MANIFEST, RUNS, SPEND, Manifest, run_holding
+from metaharness.evaluation.folder import MANIFEST, RUNS, SPEND, Manifest, in_use, run_holding
 from metaharness.evaluation.looks import log_reading
 from metaharness.report.index import open_index, stamp_of
 from metaharness.traces.reader import Trace, read_trace
 from metaharness.types import Record
 
-QUIET = 120  # seconds without a write, after which a run is taken to have stopped
 METRICS = "metrics.jsonl"
 INNER = "teacher", "teachers/*", "rows/*", "evaluations/*/*"  # where a run holds other runs
 PARTS = (
@@ -30,6 +28,7 @@ class Spent(Record, frozen=True):
     calls: float
     tokens: float
     usd: float | None
+    unanswered_usd: float = 0  # the worst case of calls that are in flight, or were lost
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,17 @@ def locate(name: str | Path) -> Path:
         if folder.is_dir():
             return folder.resolve()
     raise InputError(f"There is no folder {name}. Name a run's folder, or a folder of runs.")
+
+
+def whole_run(name: str | Path) -> Path:
+    """As `locate`, but a folder inside a run stands for the run."""
+    root = locate(name)
+    return next((each for each in (root, *root.parents) if (each / MANIFEST).is_file()), root)
+
+
+def check_out(out: Path, folder: bool = False) -> None:
+    if out.is_file() if folder else out.is_dir():
+        raise InputError(f"--out {out} is a {'file' if folder else 'folder'}. Choose another name.")
 
 
 def runs_under(root: Path) -> Iterator[Path]:
@@ -85,12 +95,9 @@ def standing_of(folder: Path) -> Standing:
         result = index.kept("result", stamp_of(path), dict[str, Any], lambda: _result(path))
         spent = index.kept("spent", stamp_of(*ledgers), Spent, lambda: _spent(ledgers))
     written = [*ledgers, folder / MANIFEST, folder / METRICS, *folder.glob(f"rows/*/{METRICS}")]
-    changed = max(map(_time, [*written, *folder.glob("episodes/*/")]))
-    if time.time() - changed < QUIET and changed > _time(path):
-        return Standing(result, spent, "running", changed)
-    return Standing(
-        result, spent, result.get("stop_reason", "unfinished"), max(changed, _time(path))
-    )
+    changed = max(map(_time, [path, *written, *folder.glob("episodes/*/")]))
+    state = "running" if in_use(folder) else result.get("stop_reason", "unfinished")
+    return Standing(result, spent, state, changed)
 
 
 def open_trace(path: Path) -> Trace:
@@ -123,8 +130,6 @@ def rows_in(result: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _spent(paths: list[Path]) -> Spent:
     ledgers = list(map(Ledger, paths))
-    calls, tokens = (
-        sum(getattr(each.confirmed, n) for each in ledgers) for n in ("calls", "tokens")
-    )
-    priced = all(each.priced for each in ledgers)
-    return Spent(calls, tokens, sum(each.spent.usd for each in ledgers) if priced else None)
+    paid = sum((each.confirmed for each in ledgers), Amount())
+    usd = paid.usd if all(each.priced for each in ledgers) else None
+    return Spent(paid.calls, paid.tokens, usd, sum(e.spent.usd - e.confirmed.usd for e in ledgers))

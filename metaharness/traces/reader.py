@@ -65,6 +65,8 @@ def read_whole_or_part(path: Path) -> tuple[Trace, str]:
     events, messages, damage = list[Event](), 0, ""
     try:
         for event in Log(path).read(Event):
+            if not events and not isinstance(event, Start):
+                raise InputError(f"{path} is damaged: its start is gone.")
             for each in event.messages if isinstance(event, Asked) else ():
                 number = each[0] if isinstance(each, tuple) else each
                 if isinstance(number, int) and not 0 <= number < messages:

@@ -47,6 +47,7 @@ def selection(site: Site, folder: Path, query: Query) -> dict[str, Any]:
         "total": None if text else sum(matching),
         "choices": choices,
         "splits": splits,
+        "learning": sorted(folder.glob("learning/*.jsonl"), key=lambda path: path.stem.zfill(9)),
         "wanted": wanted | {"text": text},
     }
 
@@ -56,6 +57,6 @@ def _mentions(folder: Path, row: Episode, text: str) -> bool:
     path, sought = folder / "episodes" / row["file"], msgspec.json.encode(text)[1:-1].decode()
     with suppress(FileNotFoundError):
         if sought.casefold() in path.read_text("utf-8", errors="replace").casefold():
-            log_opened(path, read_whole_or_part(path)[0])
-            return True
+            log_opened(path, trace := read_whole_or_part(path)[0])
+            return bool(trace.events)
     return False

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from metaharness.errors import InputError
+from metaharness.report.findings import findings_of
 from metaharness.report.runs import (
     inner_runs,
     manifest_of,
@@ -26,6 +27,13 @@ def home(site: Site, query: Query) -> str:
 
 def run(site: Site, query: Query) -> str:
     folder = site.run_of(site.find(query.get("at", ".")))
+    try:
+        return _run(site, folder)
+    except InputError as error:
+        return site.render("problem", problem=error, folders=parts_of(folder))
+
+
+def _run(site: Site, folder: Path) -> str:
     manifest, standing = manifest_of(folder), standing_of(folder)
     about: dict[str, Any] = {"folder": folder, "manifest": manifest, "standing": standing}
     about |= {"result": standing.result, "inner": list(map(_row, inner_runs(folder)))}
@@ -40,7 +48,8 @@ def run(site: Site, query: Query) -> str:
     if (parts := parts_of(folder)) == [folder]:
         return site.render("evaluation", **about, **episodes.selection(site, folder, {}))
     results = {part: standing_of(part).result for part in parts}
-    return site.render("trial", **about, parts=results)
+    found = findings_of(manifest.command, standing.result)
+    return site.render("trial", **about, parts=results, found=found)
 
 
 def _row(folder: Path) -> dict[str, Any]:

@@ -11,11 +11,10 @@ import msgspec
 from metaharness.errors import InputError
 from metaharness.options import check_range
 from metaharness.report.markdown import summary
-from metaharness.report.runs import runs_under
+from metaharness.report.runs import check_out, runs_under, whole_run
 from metaharness.traces.reader import read_whole_or_part
 from metaharness.types import Record
 from metaharness.viewer.pages import page
-from metaharness.viewer.server import open_site
 from metaharness.viewer.site import Site, address
 
 TRACES = 200
@@ -32,7 +31,8 @@ def report(
 ) -> Reported:
     """Write HTML that needs nothing else; or Markdown, if `out` ends in .md."""
     check_range("traces", traces, 0)
-    site, out = open_site(runs, live=False), Path(out)
+    site, out = Site(whole_run(runs), live=False), Path(out)
+    check_out(out)
     if not any(runs_under(site.root)):
         raise InputError(f"{runs} holds no run.")
     if out.suffix.lower() not in (".html", ".htm", ".md"):
@@ -87,11 +87,8 @@ class _Book:
         for each in [each for each in self._site.links if turns and each.startswith("turn")]:
             pages[each] = page(self._site, each)
         self.where |= dict.fromkeys(pages, len(self.packs))
-        texts = {
-            name: text.replace(f"{self._site.root.parent}/", "") for name, text in pages.items()
-        }
         self.packs.append(
-            base64.b64encode(gzip.compress(msgspec.json.encode(texts), mtime=0)).decode()
+            base64.b64encode(gzip.compress(msgspec.json.encode(pages), mtime=0)).decode()
         )
         return links
 

@@ -5,11 +5,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from metaharness.errors import InputError
 from metaharness.evaluation.measurement import Measurement
 from metaharness.report import reading
 from metaharness.report.history import Entry, load_entry
 from metaharness.report.index import Episode, open_index
+from metaharness.report.runs import standing_of
 from metaharness.report.verdict import in_words
 from metaharness.search.objective import frontier
 from metaharness.search.population import candidate_folder
@@ -107,6 +110,9 @@ def _tree(candidates: Sequence[Candidate]) -> dict[int, tuple[int, int]]:
 
 def diff(site: Site, query: Query) -> str:
     folders = [site.find(query.get(side, "")) for side in "ab"]
+    for folder in folders:
+        if (folder / "harness").is_symlink():
+            raise InputError(f"The harness of {site.name(folder)} is a link.")
     before, after = entries = [_entry(folder) for folder in folders]
     found = reading.diff(before.name, after.name)
     flips = [
@@ -128,6 +134,10 @@ def diff(site: Site, query: Query) -> str:
         entries=entries,
         folders=folders,
         titles=titles,
+        splits=[
+            "dev" if e.candidate else standing_of(f).result["split"]
+            for e, f in zip(entries, folders, strict=True)
+        ],
         flips=flips,
         shown=shown,
     )
@@ -151,11 +161,7 @@ def _measured(before: Entry, after: Entry) -> dict[str, tuple[Any, Any]]:
 
 
 def _flips(split: str, old: Measurement | None, new: Measurement | None) -> list[dict[str, Any]]:
-    was, now = (each.by_task if each else {} for each in (old, new))
-    changed = (task for task in was if now.get(task, was[task]) != was[task])
-    return [
-        {"split": split, "task": task, "before": was[task], "after": now[task]} for task in changed
-    ]
+    return [{"split": split, **msgspec.structs.asdict(flip)} for flip in reading.flips(old, new)]
 
 
 def _episodes_of(folder: Path, tasks: list[str]) -> list[list[Episode]]:

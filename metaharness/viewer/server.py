@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from metaharness.errors import InputError
-from metaharness.evaluation.folder import RUNS, run_holding
-from metaharness.report.runs import locate
+from metaharness.evaluation.folder import RUNS
+from metaharness.report.runs import whole_run
 from metaharness.viewer.pages import page
 from metaharness.viewer.site import Site
 
@@ -28,14 +28,9 @@ def view(runs: str | Path = RUNS, *, port: int | None = None, browser: bool = Fa
             server.serve_forever()
 
 
-def open_site(runs: str | Path, live: bool = True) -> Site:
-    root = locate(runs)
-    return Site(run[0] if (run := run_holding(root)) else root, live)
-
-
 def open_server(runs: str | Path, port: int | None) -> ThreadingHTTPServer:
     """By default on the usual port, or on any if that is taken."""
-    site = open_site(runs)
+    site = Site(whole_run(runs))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:

@@ -16,8 +16,8 @@ from markupsafe import Markup
 
 from metaharness.errors import InputError
 from metaharness.evaluation.folder import MANIFEST
-from metaharness.evaluation.measurement import Score
 from metaharness.report import figures
+from metaharness.report.index import in_a_word
 
 HERE = Path(__file__).parent
 SCRIPTS = "chart.umd.min.js", "charts.js", "app.js"
@@ -54,6 +54,9 @@ class Site:
     def title(self, path: Path) -> str:
         return self.root.name if path == self.root else self.name(path)
 
+    def message(self, text: object) -> str:
+        return str(text) if self.live else figures.without_paths(text)
+
     def link(self, view: str, **query: Any) -> str:
         named = {key: self.name(v) if isinstance(v, Path) else v for key, v in query.items()}
         if not self.live:
@@ -79,10 +82,6 @@ class Site:
         )
 
 
-def _score(score: Any) -> str:
-    return figures.score(msgspec.convert(score, Score | None))
-
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(HERE / "templates"),
     autoescape=True,
@@ -91,7 +90,8 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _FILTERS: dict[str, Callable[..., str]] = {
-    "score": _score,
+    "score": figures.stored_score,
+    "in_a_word": in_a_word,
     "dollars": figures.dollars,
     "count": lambda number: "" if number is None else f"{number:,.0f}",
     "points": lambda gain: figures.points(

@@ -78,7 +78,7 @@ class States:
         ids = {id for note in notes if note.topic == RECALLED for id in note.text.split()}
         folder = snapshot_folder(self._run, Path(self._start.spec.memory).name)
         own = (f"Noted: {note.text}" for note in notes if note.topic == INSIGHT)
-        if not folder.is_dir():
+        if not (folder.is_dir() and folder.resolve().is_relative_to(self._run)):
             return {
                 "Experience, as last recalled": "\n".join(
                     [self._read.get("recall", ""), *own]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from metaharness.errors import InputError
 from metaharness.evaluation.forking import FORKED
-from metaharness.report.index import stamp_of
+from metaharness.report.index import open_index, stamp_of
 from metaharness.report.runs import log_opened
 from metaharness.traces.reader import Trace, read_whole_or_part
 from metaharness.traces.turns import Turn, parting_turn, turns_of
@@ -60,4 +60,7 @@ def _open(site: Site, name: str) -> Opened:
 def _read(path: Path, run: Path, stamp: str) -> Opened:
     opened = Opened(path, run, *read_whole_or_part(path))
     log_opened(path, opened.trace)
+    if opened.damage and path.match("episodes/*/*"):  # the index does not look twice by itself
+        with open_index(path.parents[2]) as index:
+            index.read(f"{path.parent.name}/{path.name}")
     return opened

@@ -44,6 +44,18 @@ def test_an_answer_is_no_formula_in_a_spreadsheet(provider, answer):
     assert read_table("e.parquet")["answer"].to_pylist() == [answer]
 
 
+def test_damage_is_read_afresh_and_stops_nothing(provider, caplog):
+    provider.policy = colour_of
+    for name in "ab":
+        run("zero-shot", colours(), out=f"traces/{name}")
+    api.export("traces", "e.csv")
+    edit(next(Path("traces/a").glob("episodes/dev/*")), '"reply"', "reply")
+    Path("traces/b/run.json").write_text("")
+    assert api.export("traces", "e.csv").episodes == 6
+    assert Path("e.csv").read_text().count('"damaged"') == 1 and "Left out a run" in caplog.text
+    assert api.export("traces", "atif", format="atif").episodes == 5
+
+
 def test_what_cannot_be_exported_is_named(provider):
     provider.policy = colour_of
     run("zero-shot", colours(), out="traces/e")

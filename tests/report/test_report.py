@@ -1,11 +1,16 @@
+import base64
+import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from metaharness import api
 from metaharness.api import InputError
-from tests.scenes import cli, colour_of, colours, run
+from metaharness.viewer.pages import page
+from metaharness.viewer.site import Site
+from tests.scenes import MODEL, cli, colour_of, colours, run, write_rows
 from tests.search.conftest import search  # noqa: F401
 
 
@@ -34,3 +39,29 @@ def test_a_report_holds_traces_of_test_only_on_request_which_is_a_look(provider,
 def test_a_folder_with_no_run_is_refused(project):
     with pytest.raises(InputError, match="holds no run"):
         api.report(".", "r.html")
+
+
+def test_a_report_keeps_the_paths_in_a_task_and_cuts_those_in_a_message(provider, project):
+    provider.policy = lambda request: "red"
+    write_rows("tasks.jsonl", [{"text": f"cat {project}/a", "label": "red"}])
+    Path("grader.py").write_text(f"def grade(a, *_): return a != 'red' or open('{project}/b')")
+    run("zero-shot", "classify:tasks.jsonl", out="traces/e", grader="python:grader.py:grade")
+    api.report("traces", "r.html")
+    packs = json.loads(re.search('"packed".*?>(.*?)</script>', Path("r.html").read_text())[1])
+    text = b"".join(gzip.decompress(base64.b64decode(each)) for each in packs["packs"]).decode()
+    assert f"cat {project}/a" in text and "…/b" in text and f"{project}/b" not in text
+
+
+def test_each_trial_says_what_it_found(search):  # noqa: F811
+    search("say('OBEY')")
+    options, tasks = api.Options(), colours()
+    api.gate("traces/s/candidates/1/harness", "zero-shot", tasks, MODEL, options)
+    api.ablate("s", None, tasks, MODEL, options)
+    api.transfer("s", None, [tasks], ["openai/gpt-4.1"], options)
+    api.fork(next(Path("traces/s/candidates/0").glob("episodes/dev/*")), tasks, MODEL)
+    api.report("traces", "r.md")
+    findings = "The gate failed", "hunks that keep it: 1.", "openai/gpt-4.1", "The two never part"
+    site = Site(Path("traces").resolve())
+    pages = "".join(page(site, f"run?at={path.name}") for path in site.root.iterdir())
+    for text in Path("r.md").read_text(), pages:
+        assert [each for each in findings if each not in text] == []

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from metaharness import api
+from metaharness.report.figures import dollars
 from metaharness.viewer.site import address
 from tests.scenes import colour_of, colours, environment, run, script, traces
 
@@ -130,3 +131,38 @@ def test_a_long_list_comes_in_pages(provider, served, monkeypatch):
     assert "1 to 2 of 5" in page(served, "run", at="e")
     last = page(served, "episodes", at="e", page=3)
     assert "5 to 5 of 5" in last and "Previous" in last and "Next" not in last
+
+
+def test_a_call_with_no_answer_is_not_shown_as_spent(evaluation, served):
+    with Path("traces/e/spend.jsonl").open("a") as file:
+        file.write('{"type":"reserved","id":99,"role":"policy","usd":2.0,"tokens":9}\n')
+    shown = page(served, "run", at="e")
+    assert f"<strong>{dollars(evaluation.cost_usd)}</strong>" in shown and "Up to $2.00" in shown
+
+
+def test_a_damaged_ledger_hides_no_other_run_and_no_trace(evaluation, served):
+    shutil.copytree("traces/e", "traces/copy")
+    lines = Path("traces/e/spend.jsonl").read_text().splitlines(True)
+    Path("traces/e/spend.jsonl").write_text("".join([lines[0], *lines[2:]]))
+    assert all(each in page(served) for each in ("was never reserved", "100.0%", "complete"))
+    assert "Episodes of e" in page(served, "run", at="e")
+    api.report("traces", "summary.md")
+    assert "cannot be read: `…/spend.jsonl is damaged" in Path("summary.md").read_text()
+
+
+def test_a_trace_that_has_lost_its_start_shows_nothing(evaluation, served):
+    name = names(evaluation)[0]
+    assert "1 to 6 of 6" in page(served, "episodes", at="e", outcome="won")
+    lines = Path("traces", name).read_text().splitlines(True)
+    Path("traces", name).write_text("".join([lines[0], *lines[2:]]))
+    assert "its start is gone" in page(served, "trace", at=name)
+    assert "dev item" not in page(served, "turn", at=name)
+    assert "damaged (1)" in page(served, "episodes", at="e")
+
+
+@pytest.mark.parametrize("part", ["harness", "episodes"])
+def test_a_linked_part_of_a_run_is_not_followed(evaluation, served, part):
+    Path("traces/e", part).rename("elsewhere")
+    Path("traces/e", part).symlink_to(Path("elsewhere").resolve())
+    shown = page(served, "diff", a="e", b="e") + page(served, "episodes", at="e")
+    assert {"harness": "system.md.j2", "episodes": "dev item"}[part] not in shown

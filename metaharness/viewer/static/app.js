@@ -36,7 +36,7 @@ async function load(link) {
 
 // A report has no server, so its one list of a folder's episodes is filtered here.
 async function filterHere({ at, text = "", ...wanted }) {
-  let count = 0;
+  let count = 0, absent = 0;
   for (const field of main.querySelectorAll("form[data-instant] :is(select, [type=search])")) {
     field.value = { text, ...wanted }[field.name] ?? "";
   }
@@ -44,6 +44,7 @@ async function filterHere({ at, text = "", ...wanted }) {
     let fits = Object.entries(wanted).every(([name, value]) => row.dataset[name] === value);
     if (fits && text) {
       const pack = packed.where[row.querySelector("a").dataset.link];
+      absent += pack === undefined;
       const pages = pack === undefined ? [] : Object.values(await unpack(pack));
       const said = new DOMParser().parseFromString(pages.join(""), "text/html").body.textContent;
       fits = (row.textContent + said).toLowerCase().includes(text.toLowerCase());
@@ -51,7 +52,7 @@ async function filterHere({ at, text = "", ...wanted }) {
     row.hidden = !fits;
     count += fits;
   }
-  if (text || Object.keys(wanted).length) main.querySelector("#count").textContent = `${count} match.`;
+  if (text || Object.keys(wanted).length) main.querySelector("#count").textContent = `${count} match.${absent ? ` Not searched, as they are not in the report: ${absent}.` : ""}`;
 }
 
 function markMissing() {
@@ -152,6 +153,7 @@ main.addEventListener("click", ({ target }) => {
   }
 });
 addEventListener("keydown", (event) => {
+  if (event.key === "Escape") main.focus({ preventScroll: true });
   if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
   const step = { j: 1, k: -1 }[event.key];
   if (step) {

@@ -1,0 +1,50 @@
+"""A quick loopback server of Chat Completions, in a process of its own. It acts at random."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aiohttp import web
+
+
+@contextmanager
+def provider(delay: float = 0) -> Iterator[dict[str, str]]:
+    """Gives an environment that points to it."""
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+        command = [sys.executable, __file__, str(listener.fileno()), str(delay)]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as server:
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            try:
+                yield os.environ | {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
+            finally:
+                server.kill()
+
+
+async def complete(request: web.Request) -> web.Response:
+    body = await request.json()
+    prompt = body["messages"][-1]["content"]
+    listed = prompt.rpartition("Admissible commands: ")[2].partition("\n")[0].split("; ")
+    moves = [each for each in listed if each.startswith(("go", "open"))] or ["yes"]  # never a win
+    text = f"<think>{'I will look further. ' * 8}</think>"
+    text += f"<action>{moves[zlib.crc32(prompt.encode()) % len(moves)]}</action>"
+    await asyncio.sleep(float(sys.argv[2]))
+    choice = {
+        "index": 0,
+        "finish_reason": "stop",
+        "message": {"role": "assistant", "content": text},
+    }
+    usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": 50}
+    usage["total_tokens"] = sum(usage.values())
+    about = {"id": "1", "object": "chat.completion", "created": 0, "model": body["model"]}
+    return web.json_response(about | {"choices": [choice], "usage": usage})
+
+
+if __name__ == "__main__":
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", complete)
+    web.run_app(app, sock=socket.socket(fileno=int(sys.argv[1])), print=None, backlog=4096)
