@@ -5,6 +5,7 @@
 The real problems of CORPUS come first. Each other one joins halves of two, with new numbers.
 """
 
+import asyncio
 import json
 import os
 import random
@@ -62,13 +63,14 @@ def main(corpus: Path, tasks: Path) -> None:
     assert ours
     print(f"Near copies left out: {SIZE - ours.size:,}.")
     bare = bm25s.BM25.load(next(FOLDER.glob("*/")))  # the same index, whole in memory
+    run = asyncio.new_event_loop().run_until_complete
     ways = {
         "bare bm25s": lambda row: bare.retrieve(
             [tokens(row["problem"])], k=COUNT, show_progress=False
         ),
-        "ours": lambda row: ours.search(Lookup(row["problem"], COUNT)),
-        "ours, in one subject": lambda row: ours.search(
-            Lookup(row["problem"], COUNT, row["subject"])
+        "ours": lambda row: run(ours.search(Lookup(row["problem"], COUNT))),
+        "ours, in one subject": lambda row: run(
+            ours.search(Lookup(row["problem"], COUNT, row["subject"]))
         ),
     }
     seconds: dict[str, list[float]] = {name: [] for name in ways}

@@ -13,14 +13,18 @@ import msgspec
 from msgspec.structs import replace
 
 from metaharness import errors
-from metaharness.calls.caller import Caller
+from metaharness.calls.caller import Calls
+from metaharness.calls.gateway import Worst
 from metaharness.calls.judging import settled
 from metaharness.errors import EpisodeOver, MachineError
+from metaharness.keys import without_keys
 from metaharness.labels import is_finish
+from metaharness.limits import TEXT, too_long
 from metaharness.traces.events import Acted, Answered, End, Noted, Observed, Start
 from metaharness.traces.writer import TraceWriter
 from metaharness.types import (
     Action,
+    Corpus,
     Environment,
     Files,
     Job,
@@ -59,10 +63,12 @@ async def run_episode(
     task_set: TaskSet,
     environment: Environment,
     runner: Runner,
-    caller: Caller,
+    caller: Calls,
     trace: TraceWriter,
 ) -> Outcome:
-    limits, brief = spec.limits, environment.brief
+    limits, brief = spec.limits, without_keys(environment.brief)
+    if refusal := too_long("The task", len(brief.goal) + len(brief.observation.text)):
+        raise MachineError(refusal)
     trace.write(Start(spec, brief))
     job = Play(harness, memory, spec.seed, brief, limits.turns, limits.free_meta, spec.learning)
     outcome, _ = await Doors(limits, caller, trace, environment, task_set).serve(runner, job)
@@ -74,7 +80,7 @@ async def run_episode(
     return outcome
 
 
-async def graded(outcome: Outcome, environment: Environment, caller: Caller) -> Outcome:
+async def graded(outcome: Outcome, environment: Environment, caller: Calls) -> Outcome:
     try:
         grade = await settled(await environment.grade(), caller)
     except MachineError as error:
@@ -89,7 +95,7 @@ class Doors:
     def __init__(
         self,
         limits: Limits,
-        caller: Caller,
+        caller: Calls,
         trace: TraceWriter,
         environment: Environment | None = None,
         task_set: TaskSet | None = None,
@@ -101,7 +107,7 @@ class Doors:
         self._over, self._serving = False, True
         self._halt: Exception | None = None
         self._calls = self._calls_this_turn = self._lookups = self._pauses = 0
-        self._waiting: dict[int, tuple[int, float | None]] = {}  # worst cases in flight
+        self._waiting: dict[int, Worst] = {}  # worst cases in flight
         self._acting = asyncio.Lock()
 
     async def serve(self, runner: Runner, job: Job) -> tuple[Outcome, Files | None]:
@@ -123,8 +129,8 @@ class Doors:
 
     async def complete(self, request: Request) -> Reply:
         with self._door():
-            request = self._caller.resolve(request)
-            worst = self._caller.worst_case(request)
+            request, worst = await self._caller.prepare(request)
+        with self._door():
             self._check_limits(worst)
             call = self._calls = self._calls + 1
             self._calls_this_turn += 1
@@ -135,6 +141,9 @@ class Doors:
             self._charge(reply.usage, recorded.usd, short=reply.finish != "stop")
             if self._over:
                 raise EpisodeOver
+            written = reply.text, reply.reasoning, *(each.arguments for each in reply.calls)
+            if refusal := too_long("A reply", sum(map(len, written))):
+                self._leave("token_limit", detail=refusal)
             traced = replace(reply, prompt_ids=())  # they repeat the prompt; replies/ has them
             self._trace.write(Answered(call, traced, recorded.usd, reused))
             if request.role == "policy" and (diagnosis := _reasoning_only(reply)):
@@ -147,7 +156,7 @@ class Doors:
                 if self._environment is None:
                     raise errors.BrokenHarness("`learn` has no environment to act in.")
                 if action.kind == "lookup":
-                    return self._look_up(action.text)
+                    return await self._look_up(action.text)
                 if action.kind == "stop":
                     self._leave("stopped", detail=action.text)
                 if action.kind == "command" and is_finish(action.text, self._admissible):
@@ -161,7 +170,7 @@ class Doors:
                 if action.kind == "command":
                     timed = self._task_set and self._task_set.timed
                     with self._clock_stopped() if timed else nullcontext():
-                        seen = await self._environment.step(action.text)
+                        seen = _fit_to_pass(await self._environment.step(action.text))
                     self._admissible = seen.admissible
                     self._trace.write(Observed(turn, seen))
                 if seen.done or action.kind == "finish":
@@ -178,12 +187,8 @@ class Doors:
             except OSError as error:
                 self._fail(error)
 
-    def _look_up(self, text: str) -> Observation:
+    async def _look_up(self, text: str) -> Observation:
         """It costs no turn, and shows in the trace as a note."""
-        if not (corpus := self._task_set and self._task_set.corpus):
-            raise errors.BrokenHarness(
-                "The harness retrieves, which needs math: tasks and --corpus."
-            )
         try:
             lookup = msgspec.json.decode(text, type=Lookup)
         except msgspec.DecodeError as error:
@@ -191,7 +196,7 @@ class Doors:
         self._lookups += 1
         if self._lookups > LOOKUPS:
             self._leave("call_limit", detail=f"It made over {LOOKUPS} look-ups in one turn.")
-        found = corpus.search(lookup)
+        found = await require_corpus(self._task_set).search(lookup)
         self.note("lookup", "\n".join([text, *(repr(each.problem[:80]) for each in found)]))
         return Observation(msgspec.json.encode(found).decode())
 
@@ -206,7 +211,7 @@ class Doors:
             usd=total,
         )
 
-    def _check_limits(self, worst: tuple[int, float | None]) -> None:
+    def _check_limits(self, worst: Worst) -> None:
         limits, tally, pending = self._limits, self._tally, [worst, *self._waiting.values()]
         if self._calls_this_turn >= limits.calls_per_turn:
             self._leave("call_limit")
@@ -216,7 +221,7 @@ class Doors:
             self._leave("cost_limit")
 
     @contextmanager
-    def _waiting_for(self, call: int, worst: tuple[int, float | None]) -> Iterator[None]:
+    def _waiting_for(self, call: int, worst: Worst) -> Iterator[None]:
         self._waiting[call] = worst
         try:
             with self._clock_stopped():
@@ -267,6 +272,18 @@ class Doors:
     def _leave(self, stop: Stop, owner: Owner | None = None, detail: str = "") -> NoReturn:
         self._end(stop, owner, detail)
         raise EpisodeOver
+
+
+def require_corpus(task_set: TaskSet | None) -> Corpus:
+    if not (task_set and task_set.corpus):
+        raise errors.BrokenHarness("The harness retrieves, which needs math: tasks and --corpus.")
+    return task_set.corpus
+
+
+def _fit_to_pass(seen: Observation) -> Observation:
+    if refusal := too_long("The observation", len(seen.text)):
+        seen = replace(seen, text=f"{seen.text[:TEXT]}\n[{refusal} The rest is left out.]")
+    return without_keys(seen)
 
 
 def _reasoning_only(reply: Reply) -> str | None:

@@ -12,6 +12,8 @@ from typing import Any
 
 from metaharness.errors import InputError, nearest
 
+_folders: set[Path] = set()  # where the user's modules have been sought
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -26,6 +28,7 @@ def import_function(module_name: str, function: str) -> Imported:
     if file and not file.is_file():
         raise InputError(f"There is no file {module_name}.")
     folder, module_name = (file.parent, file.stem) if file else (Path.cwd(), module_name)
+    _folders.add(folder)
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     module = importlib.import_module(module_name)
@@ -37,6 +40,14 @@ def import_function(module_name: str, function: str) -> Imported:
             f"{module_name} has no function {function!r}. {nearest(function, functions)}"
         )
     return Imported(found, f"{module_name}:{function}", _source(module))
+
+
+def is_the_user_s(module: ModuleType) -> bool:
+    """Whether it lies beside a function that the user named, and is not installed."""
+    path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+    installed = "site-packages" in path.parts or path.is_relative_to(sys.base_prefix)
+    ours = getattr(module, "__name__", "").startswith(("metaharness", "__main__"))
+    return not (installed or ours or _folders.isdisjoint(path.parents))
 
 
 def _source(module: ModuleType) -> bytes:

@@ -11,7 +11,8 @@ from metaharness.errors import InputError, nearest
 MARGIN = 2.0  # points that `gate` and `ablate` let pass, unless the user sets another
 
 # These may change when a run resumes. The memory and the roles are compared by what they name.
-_FREE = {"budget_usd", "budget_tokens", "budget_calls", "concurrency", "retries", "sandbox", "out"}
+_FREE = {"budget_usd", "budget_tokens", "budget_calls", "concurrency", "retries"}
+_FREE |= {"sandbox", "ray", "out"}
 
 
 def _option(default: Any, help: str, least: float | None = None, most: float = math.inf) -> Any:
@@ -82,6 +83,7 @@ class Options(Reading):
     concurrency: int = _option(8, "Episodes at once.", 1)
     retries: int = _option(5, "Further attempts at a call that the provider fails.", 0)
     sandbox: str = _option("auto", "auto, bubblewrap, docker, docker:IMAGE, or none (unsafe).")
+    ray: str = _option("", "Play episodes on the Ray cluster at this address.")
     out: Path | None = _option(None, "The run's folder. The same folder resumes the run.")
 
     def size_of(self, split: str) -> int | None:
@@ -100,6 +102,7 @@ class Strategy:
     iterations: int = _option(10, "Proposals to ask for.", 0)
     proposals: int = _option(1, "Proposals a round, written and raced side by side.", 1, 16)
     guidance: str = _option("", "Your own words for the proposer.")
+    proposer_key: Sequence[str] = _option((), "The variable of a key that a command: may have.")
     evidence: Literal["scores", "summaries", "traces"] = _option(
         "traces", "What the proposer sees of train episodes."
     )

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from metaharness.errors import InputError
+from metaharness.keys import masked
 
 FORMAT = 1
 
@@ -28,7 +29,7 @@ def file_name(text: str) -> str:
 def dumps(value: Any) -> bytes:
     """Indented JSON that opens with the format version."""
     document = {"format": FORMAT, **msgspec.to_builtins(value)}
-    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+    return msgspec.json.format(masked(msgspec.json.encode(document))) + b"\n"
 
 
 def loads(data: bytes, schema: Any, name: object) -> Any:
@@ -94,10 +95,10 @@ class Log:
         if not self._mended:
             self._mend()
         self._mended = False  # until the write has succeeded
-        data, file = (
-            msgspec.json.encode(record) + b"\n",
-            os.open(self.path, os.O_WRONLY | os.O_APPEND),
-        )
+        data = masked(msgspec.json.encode(record)) + b"\n"
+        file = os.open(
+            self.path, os.O_WRONLY | os.O_APPEND
+        )  # a turn writes eight lines, and `open` is slow
         try:
             while data:
                 data = data[os.write(file, data) :]

@@ -175,7 +175,7 @@ class Corpus(Protocol):
     size: int
     subjects: tuple[str, ...]
 
-    def search(self, lookup: Lookup) -> list[Solved]: ...
+    async def search(self, lookup: Lookup) -> list[Solved]: ...
 
 
 class Environment(Protocol):
@@ -188,11 +188,14 @@ class Environment(Protocol):
         """Score the episode as it stands, whatever ended it."""
 
 
+Open = Callable[[Task], AbstractAsyncContextManager[Environment]]
+
+
 @dataclass(frozen=True)
 class TaskSet:
     name: str  # the kind of tasks, without a path
     tasks: Sequence[Task]
-    open: Callable[[Task], AbstractAsyncContextManager[Environment]]
+    open: Open
     fingerprint: str  # changes when a task does, and not when the files move
     max_turns: int  # unless the user sets another limit
     labelled: bool = False  # a grade carries its label before any action
@@ -201,6 +204,7 @@ class TaskSet:
     judged: bool = False  # its grades are referrals
     timed: bool = False  # its environments limit the time of their own steps
     corpus: Corpus | None = None
+    packed: Callable[[Task], Open] | None = None  # if `open` reads files: one that carries a task's
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,18 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import hypothesis
 import pytest
 
 from tests.mocks import MockServer
 
 # `local/` sets this too, but a test may import torch first.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+_EASY = {"deadline": None, "suppress_health_check": list(hypothesis.HealthCheck), "database": None}
+hypothesis.settings.register_profile("fuzz", max_examples=20_000, derandomize=False, **_EASY)
+hypothesis.settings.register_profile("quick", derandomize=True, **_EASY)
+hypothesis.settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 STAND_IN = ROOT / "tests/mocks/stand_in"

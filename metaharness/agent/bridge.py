@@ -13,9 +13,9 @@ import msgspec
 
 from metaharness.agent import chat
 from metaharness.agent.state import State
+from metaharness.limits import MESSAGE
 from metaharness.types import Message
 
-LONGEST_BODY = 8 << 20
 JSON = "application/json"
 
 Response = tuple[int, str, bytes]  # the status, the type and the body
@@ -36,8 +36,8 @@ class Bridge:
                 size = self.headers.get("Content-Length", "0")
                 if self.headers.get("Authorization") != f"Bearer {bridge._key}":
                     return self._send(*_error(401, "Send the key that OPENAI_API_KEY holds."))
-                if not size.isdecimal() or int(size) > LONGEST_BODY:
-                    return self._send(*_error(413, f"A request has {LONGEST_BODY:,} bytes."))
+                if not size.isdecimal() or int(size) > MESSAGE:
+                    return self._send(*_error(413, f"A request may have {MESSAGE:,} bytes."))
                 answer = bridge._answer(f"{self.command} {self.path}", self.rfile.read(int(size)))
                 with suppress(CancelledError, OSError, RuntimeError):  # the episode is over
                     self._send(*asyncio.run_coroutine_threadsafe(answer, loop).result())

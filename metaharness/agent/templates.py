@@ -12,8 +12,8 @@ from jinja2.exceptions import SecurityError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from metaharness.errors import BrokenHarness, nearest
+from metaharness.limits import TEMPLATE
 
-MAX_CHARS = 4_000_000
 MAX_SECONDS = 5
 
 TURN_VARIABLES = frozenset(
@@ -57,7 +57,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         if operator == "**" and abs(right) > 100:
             raise SecurityError("the exponent is too large")
         for items, times in ((left, right), (right, left)):
-            if isinstance(items, str | list | tuple) and len(items) * times > MAX_CHARS:
+            if isinstance(items, str | list | tuple) and len(items) * times > TEMPLATE:
                 raise SecurityError("the repeated value is too large")
         return super().call_binop(context, operator, left, right)
 
@@ -91,8 +91,8 @@ class Templates:
             for part in self._jinja.get_template(name).generate(variables):
                 parts.append(part)
                 size += len(part)
-                if size > MAX_CHARS:
-                    raise SecurityError(f"its output passes {MAX_CHARS:,} characters")
+                if size > TEMPLATE:
+                    raise SecurityError(f"its output passes {TEMPLATE:,} characters")
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise BrokenHarness(f"{name}{_line(error)}: {cause}.") from None

@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from metaharness.calls.gateway import Gateway, worst_case
+from metaharness.calls.gateway import Gateway, Worst, worst_case
 from metaharness.calls.ledger import Amount, Settled
 from metaharness.errors import BrokenHarness, nearest
 from metaharness.storage import Log, digest
-from metaharness.types import Record, Reply, Request
+from metaharness.types import Price, Record, Reply, Request
 
 
 class Recorded(Record, frozen=True):
@@ -24,6 +25,19 @@ def paid_for(path: Path) -> Amount:
     """What the replies in a file cost."""
     replies = Log(path).read(Recorded)
     return sum((Amount(each.usd or 0, each.reply.usage.tokens, 1) for each in replies), Amount())
+
+
+class Calls(Protocol):
+    """An episode's way to its models, from this process or from another machine."""
+
+    async def prepare(self, request: Request) -> tuple[Request, Worst]:
+        """The request as it will be sent, and the most that it can cost."""
+
+    async def complete(self, request: Request) -> tuple[Recorded, bool]:
+        """The reply to a prepared request, and whether it had been paid for already."""
+
+    async def for_host(self, request: Request) -> tuple[Recorded, bool]:
+        """As `complete`, in a role that the agent may not have."""
 
 
 class Caller:
@@ -51,15 +65,17 @@ class Caller:
             raise BrokenHarness("A request needs a message, and max_tokens of 1 or more.")
         return replace(request, sampling=self._gateway.models[request.role].resolve(sampling))
 
-    def worst_case(self, request: Request) -> tuple[int, float | None]:
-        return worst_case(self._gateway.models[request.role], request)
+    def price(self, role: str) -> Price | None:
+        return self._gateway.models[role].price
+
+    async def prepare(self, request: Request) -> tuple[Request, Worst]:
+        request = self.resolve(request)
+        return request, worst_case(self.price(request.role), request)
 
     async def complete(self, request: Request) -> tuple[Recorded, bool]:
-        """The reply to a resolved request, and whether it had been paid for already."""
         return await self._reply_to(request)
 
     async def for_host(self, request: Request) -> tuple[Recorded, bool]:
-        """As `complete`, in a role that the agent may not have."""
         sampling = self._gateway.models[request.role].resolve(request.sampling)
         return await self._reply_to(replace(request, sampling=sampling))
 

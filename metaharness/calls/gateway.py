@@ -9,10 +9,11 @@ from itertools import count
 
 import msgspec
 
+from metaharness import keys
 from metaharness.calls.ledger import Ledger, Released, Settled
 from metaharness.calls.throttle import Throttle
 from metaharness.errors import BadRequest, ContextOverflow, ModelError, Refused, Unavailable
-from metaharness.types import Message, Model, Reply, Request, Sampling, Usage
+from metaharness.types import Message, Model, Price, Reply, Request, Sampling, Usage
 
 log = logging.getLogger("metaharness")
 
@@ -22,10 +23,11 @@ THROTTLED_PATIENCE = (
     4  # a provider that says "slow down" is alive, and gets this many times the tries
 )
 
+Worst = tuple[int, float | None]  # tokens and dollars
 Keep = Callable[[Reply, Settled], None]
 
 
-def worst_case(model: Model, request: Request) -> tuple[int, float | None]:
+def worst_case(price: Price | None, request: Request) -> Worst:
     """The most tokens and dollars that a resolved request can cost.
 
     No token is shorter than a byte. The rest allows for a chat template and for the text that a
@@ -33,19 +35,19 @@ def worst_case(model: Model, request: Request) -> tuple[int, float | None]:
     """
     size = len(msgspec.json.encode((request.messages, request.tools)))
     prompt, reply = size + 100 + (1000 if request.tools else 0), request.sampling.max_tokens or 0
-    if model.price is None:
+    if price is None:
         return prompt + reply, None
     usages = Usage(prompt, reply), Usage(prompt, reply, cache_write_tokens=prompt)
-    return prompt + reply, max(map(model.price.cost, usages))
+    return prompt + reply, max(map(price.cost, usages))
 
 
 def _storable(reply: Reply) -> Reply:
-    """A model can write half of a surrogate pair, which UTF-8 cannot hold."""
+    """A model can write half of a surrogate pair, which UTF-8 cannot hold; or a key."""
     try:
         data = msgspec.json.encode(reply)
     except UnicodeEncodeError:
         data = json.dumps(msgspec.to_builtins(reply), ensure_ascii=False).encode(errors="replace")
-    return msgspec.json.decode(data, type=Reply)
+    return msgspec.json.decode(keys.masked(data), type=Reply)
 
 
 class Gateway:
@@ -99,7 +101,7 @@ class Gateway:
 
     async def _attempt(self, request: Request, seed: int, keep: Keep) -> None:
         model = self.models[request.role]
-        tokens, usd = worst_case(model, request)
+        tokens, usd = worst_case(model.price, request)
         call = await self.ledger.reserve(request.role, usd, tokens, model.identity.get("model", ""))
         entry: Settled | Released | None = None
         try:

@@ -2,14 +2,14 @@
 
 import re
 
-from metaharness.calls.caller import Caller
+from metaharness.calls.caller import Calls
 from metaharness.errors import BadRequest, MachineError, Unavailable
 from metaharness.types import GRADER, Grade, Message, Referral, Request
 
 VERDICT = re.compile(r"\bscore\W*?[:=][\s*`]*([01](?:\.\d+)?|\.\d+)(?: ?/ ?1)?[\s*.`]*\Z", re.I)
 
 
-async def settled(grade: Grade, caller: Caller) -> Grade:
+async def settled(grade: Grade, caller: Calls) -> Grade:
     """The verdict ends the reply, so that a score which it quotes is not taken for it."""
     if not isinstance(grade, Referral):
         return grade

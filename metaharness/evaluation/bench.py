@@ -2,14 +2,16 @@
 
 import dataclasses
 import logging
+import resource
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from metaharness import agent, config
+from metaharness import agent, config, keys
 from metaharness.environments import load_tasks
 from metaharness.errors import InputError
 from metaharness.harness.sources import Harness
@@ -19,9 +21,13 @@ from metaharness.sandbox import Sandbox
 from metaharness.storage import digest
 from metaharness.types import GRADER, Limits, Model, Runner, Task, TaskSet
 
+if TYPE_CHECKING:
+    from metaharness.cluster.driver import Cluster
+
 log = logging.getLogger("metaharness")
 
 PROPOSER = "proposer"
+FILES_AN_EPISODE = 8  # connections, and the pipes of a sandbox or a container
 
 Players = str | ModelTable | Mapping[str, str | ModelTable]  # the policy, or models by role
 
@@ -36,6 +42,7 @@ class Bench:
     trusted: bool = False
     model_names: Sequence[str] = ()  # of the policy and the others, as the user gave them
     others: Sequence[Model] = ()  # further policies, which take turns with it
+    cluster: "Cluster | None" = None
 
     @property
     def repeats(self) -> int:
@@ -102,10 +109,12 @@ async def open_bench(
     trusted: bool = False,
     also: Sequence[str] = (),
 ) -> AsyncIterator[Bench]:
+    _allow_open_files(1024 + FILES_AN_EPISODE * options.concurrency)
     sandbox = Sandbox(options.sandbox)
     given = model if isinstance(model, Mapping) else {"policy": model}
     tables = config.model_tables()
     tables |= {each.model: each for each in given.values() if isinstance(each, ModelTable)}
+    keys.remember(*(table.key_env or "" for table in tables.values()))
     bound = {role: m.model if isinstance(m, ModelTable) else m for role, m in given.items()}
     models = _bind_roles(bound, proposer, tables, options)
     others = [_policy(name, tables, options) for name in also]
@@ -117,13 +126,33 @@ async def open_bench(
         raise InputError("--grader judge needs a model: pass --role grader=MODEL.")
     for note in task_set.notes:
         log.info(note)
+    cluster = _cluster(options, task_set) if options.ray else None
     try:
         names = bound["policy"], *also
-        yield Bench(tasks, task_set, models, options, sandbox, trusted, names, others)
+        yield Bench(tasks, task_set, models, options, sandbox, trusted, names, others, cluster)
     finally:
+        if cluster:
+            await cluster.close()
         await sandbox.close()
         for each in {id(each): each for each in (*models.values(), *others)}.values():
             await each.close()
+
+
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard)
+            )
+
+
+def _cluster(options: Options, task_set: TaskSet) -> "Cluster":
+    if not find_spec("ray"):
+        raise InputError("--ray needs Ray. Install metaharness with its `ray` extra.")
+    from metaharness.cluster.driver import Cluster
+
+    return Cluster(options, task_set)
 
 
 def _bind_roles(

@@ -20,7 +20,8 @@ from metaharness.evaluation.playing import play, together
 from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import stamped
 from metaharness.harness.sources import Harness, Tree
-from metaharness.harness.trees import check_paths, read_folder, write_folder
+from metaharness.harness.trees import check_files, read_folder, write_folder
+from metaharness.keys import without_keys
 from metaharness.traces.events import Answered, End, Noted, Start
 from metaharness.traces.reader import Trace, as_played, read_outcome, read_trace
 from metaharness.traces.writer import TraceWriter
@@ -129,7 +130,7 @@ class Learner:
 
         async def checked(job: Job, host: Host) -> Files | None:
             files = await bench.runner(self.harness)(job, host)
-            check_paths(files or {})
+            check_files(files or {})
             ids = (episode.task for episode in episodes)
             return stamped(self.memory.files, files or {}, bench.task_set, ids)
 
@@ -150,7 +151,7 @@ async def labelled(task_set: TaskSet, tasks: Sequence[Task]) -> list[Played]:
     for task in tasks if task_set.labelled else ():
         async with task_set.open(task) as environment:
             label = (await environment.grade()).label
-            examples.append(Played(environment.brief, task.id, label=label))
+            examples.append(without_keys(Played(environment.brief, task.id, label=label)))
     return examples
 
 

@@ -8,19 +8,21 @@ from typing import TypeVar
 from metaharness.calls.caller import Caller
 from metaharness.episode import run_episode
 from metaharness.errors import MachineError, Unavailable
+from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.folder import Run
 from metaharness.evaluation.measurement import Episode, trace_path
 from metaharness.evaluation.progress import Bar
 from metaharness.harness.sources import Harness, Tree
-from metaharness.storage import digest, file_name
+from metaharness.storage import Log, digest, file_name
 from metaharness.traces.events import End, Start
 from metaharness.traces.reader import read_outcome
-from metaharness.traces.writer import TraceWriter
+from metaharness.traces.writer import TraceWriter, new_log
 from metaharness.types import Outcome, Spec, Task
 
 T = TypeVar("T")
 
 MACHINE_ATTEMPTS = 2
+CLUSTER_ATTEMPTS = 4  # the worker that takes over from a lost one may be on the same lost node
 OUTAGE = 24  # after this many provider failures in a row, start no more episodes
 
 
@@ -86,20 +88,29 @@ async def _play_one(
     # Candidates share their replies, but for the verdict: each plays `test` afresh.
     shared = folder if task.split == "test" else run.folder
     replies = shared / "replies" / f"{file_name(task.id)}.{repeat}.jsonl"
-    for _ in range(MACHINE_ATTEMPTS):
-        caller, trace = Caller(run.gateway, spec.models, replies, seed), TraceWriter(path)
+    for _ in range(CLUSTER_ATTEMPTS if bench.cluster else MACHINE_ATTEMPTS):
+        caller = Caller(run.gateway, spec.models, replies, seed)
         try:
-            async with bench.task_set.open(task) as environment:
-                files, runner = (harness.files, memory.files), bench.runner(harness)
-                outcome = await run_episode(
-                    spec, *files, bench.task_set, environment, runner, caller, trace
-                )
-        except MachineError as error:  # the environment did not open, or did not close
+            outcome = await _attempt(bench, spec, harness, memory, caller, new_log(path))
+        except MachineError as error:  # the environment did not open or close, or its node is lost
             if not (outcome := read_outcome(path)):
-                outcome = Outcome("errored", None, "machine", str(error))
+                outcome, trace = Outcome("errored", None, "machine", str(error)), TraceWriter(path)
                 trace.write(Start(spec))
                 trace.write(End(outcome))
         if outcome.owner != "machine":
             break
     assert outcome
     return outcome
+
+
+async def _attempt(
+    bench: Bench, spec: Spec, harness: Harness, memory: Tree, caller: Caller, log: Log
+) -> Outcome:
+    if bench.cluster:
+        return await bench.cluster.play(
+            spec, (harness, memory), bench.sandboxes(harness), caller, log
+        )
+    async with bench.task_set.open(spec.task) as environment:
+        files, runner = (harness.files, memory.files), bench.runner(harness)
+        trace = TraceWriter(log)
+        return await run_episode(spec, *files, bench.task_set, environment, runner, caller, trace)

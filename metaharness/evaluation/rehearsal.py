@@ -115,7 +115,7 @@ async def _rehearse(
         max_episode_usd=None,
     )
     models = dict.fromkeys(bench.models, stand_in)
-    free = dataclasses.replace(bench, options=options, models=models, others=())
+    free = dataclasses.replace(bench, options=options, models=models, others=(), cluster=None)
     train = [t for t in bench.task_set.tasks if t.split == "train" and t.id != task.id]
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -151,7 +151,7 @@ async def _rehearse(
 
 def _check_fit(bench: Bench, first: Request) -> None:
     """An episode that cannot make its first call would score zero, and look like a result."""
-    tokens, usd = worst_case(bench.models["policy"], first)
+    tokens, usd = worst_case(bench.models["policy"].price, first)
     limits = ("tokens", tokens, bench.limits.tokens), ("usd", usd or 0, bench.limits.usd)
     for unit, worst, limit in limits:
         if limit and worst > limit:

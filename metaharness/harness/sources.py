@@ -9,11 +9,12 @@ from typing import Any
 
 import tomlkit
 
+from metaharness import keys
 from metaharness.agent.blueprint import Blueprint, load_blueprint
 from metaharness.agent.memory import bank_in, examples_in
 from metaharness.errors import BrokenHarness, InputError, nearest
 from metaharness.harness.repository import TAGS, find_repository, find_tree, memory_of, read_tree
-from metaharness.harness.trees import check_paths, read_folder, tree_hash
+from metaharness.harness.trees import check_files, check_harness, read_folder, tree_hash
 from metaharness.types import Files
 
 MEMORY = "memory/"  # in a harness's folder, its snapshot; no part of the harness itself
@@ -67,15 +68,17 @@ def _shipped_files() -> frozenset[tuple[str, bytes]]:
 
 def load_harness(name: str, memory_folder: Path | None = None) -> tuple[Harness, Tree]:
     """A folder, a shipped name, a git revision or REV:PATH, checked but not run."""
+    keys.remember()
     with named(name):
         files, memory = _find(name)
-        check_paths(files)
         own = {
             path.removeprefix(MEMORY): files.pop(path)
             for path in [*files]
             if path.startswith(MEMORY)
         }
         memory = read_memory(memory_folder) if memory_folder else memory or own
+        check_harness(files)
+        check_files(memory)
         harness = Harness(files)
         bank_in(memory, harness.blueprint.settings.bpe)
         examples_in(memory)

@@ -4,9 +4,12 @@ import hashlib
 import shutil
 from collections.abc import Callable, Iterator
 from difflib import unified_diff
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from metaharness import keys
 from metaharness.errors import BrokenHarness
+from metaharness.limits import HARNESS, HARNESS_FILES, SNAPSHOT, SNAPSHOT_FILES, mib
 from metaharness.types import Files
 
 Store = Callable[[bytes, bytes], bytes]  # (kind, body) -> the object's binary hash
@@ -36,9 +39,11 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.endswith("~") or name == "__pycache__"
 
 
-def check_paths(files: Files) -> None:
-    """Refuse names that could not be written to a folder and read back the same."""
-    for name in files:
+def check_files(files: Files) -> None:
+    """Refuse names that could not be written to a folder and read back the same; and keys."""
+    for name, data in files.items():
+        if variable := keys.held_in(data):
+            raise BrokenHarness(f"{name} holds the key of {variable}. Remove it.")
         path = PurePosixPath(name)
         plain = name.isprintable() and "\\" not in name and 0 < len(name.encode()) <= 200
         inside = path.parts and not path.is_absolute() and str(path) == name
@@ -48,7 +53,24 @@ def check_paths(files: Files) -> None:
 
 
 def read_folder(folder: Path) -> Files:
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in _walk(folder)}
+    """A folder that is too large is refused before any of it is read."""
+    paths = list(islice(_walk(folder), HARNESS_FILES + SNAPSHOT_FILES + 1))
+    size = sum(path.stat().st_size for path in paths)
+    if len(paths) > HARNESS_FILES + SNAPSHOT_FILES or size > HARNESS + SNAPSHOT:
+        raise BrokenHarness(
+            f"{folder} is too large. A harness may have {mib(HARNESS)} in {HARNESS_FILES:,} files, "
+            f"and its memory {mib(SNAPSHOT)} in {SNAPSHOT_FILES:,}."
+        )
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def check_harness(files: Files) -> None:
+    check_files(files)
+    if (size := sum(map(len, files.values()))) > HARNESS or len(files) > HARNESS_FILES:
+        raise BrokenHarness(
+            f"It has {size:,} bytes in {len(files):,} files. A harness may have {mib(HARNESS)} in "
+            f"{HARNESS_FILES:,}."
+        )
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -65,7 +87,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def write_folder(folder: Path, files: Files) -> None:
     """Make `folder` hold exactly these files. It is never seen half written."""
-    check_paths(files)
+    check_files(files)
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)

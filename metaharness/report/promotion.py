@@ -6,7 +6,7 @@ from pathlib import Path
 from metaharness.errors import InputError
 from metaharness.harness.repository import find_repository
 from metaharness.harness.sources import with_memory
-from metaharness.harness.trees import check_paths, read_folder
+from metaharness.harness.trees import check_files, read_folder
 from metaharness.report.history import load_entry
 from metaharness.types import Files, Record
 
@@ -21,7 +21,7 @@ def promote(name: str, to: str | Path, *, force: bool = False) -> Promoted:
     """Make `to` hold the candidate. Unless forced, it overwrites only what git has committed."""
     entry, folder = load_entry(name), Path(to)
     files = with_memory(entry.harness, entry.memory)
-    check_paths(files)
+    check_files(files)
     if folder.is_file() or (any(folder.glob("*")) and not (folder / "harness.toml").is_file()):
         raise InputError(f"{folder} holds something that is not a harness. Choose another --to.")
     old = read_folder(folder) if folder.exists() else {}

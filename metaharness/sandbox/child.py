@@ -6,9 +6,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from metaharness import agent
+from metaharness import agent, limits
 from metaharness.errors import BrokenHarness, HarnessCrash
-from metaharness.sandbox import limits, wire
+from metaharness.sandbox import wire
 from metaharness.types import Action, Job, Observation, Reply, Request
 
 PIECE = limits.MESSAGE // 2  # leaves room for base64

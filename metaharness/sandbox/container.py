@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from metaharness.sandbox import backends, images, limits
+from metaharness import limits
+from metaharness.sandbox import backends, images
 
 LABEL = "metaharness.sandbox"
 

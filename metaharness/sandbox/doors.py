@@ -4,8 +4,9 @@ import asyncio
 
 import msgspec
 
+from metaharness import limits
 from metaharness.errors import BrokenHarness, HarnessCrash, MachineError
-from metaharness.sandbox import limits, wire
+from metaharness.sandbox import wire
 from metaharness.sandbox.link import Link
 from metaharness.sandbox.wire import Frame
 from metaharness.types import Files, Host, Job, Learn, Observation, Reply

@@ -18,7 +18,8 @@ from collections import deque
 from contextlib import suppress
 from typing import NoReturn
 
-from metaharness.sandbox import child, limits
+from metaharness import limits
+from metaharness.sandbox import child
 from metaharness.sandbox.cell import Cell, Namespace, ProcessGroup
 from metaharness.sandbox.wire import HEADER, Frame
 

@@ -46,6 +46,9 @@ class Lineage:
         self.result = earlier[0].result if earlier else None  # stands until there is a newer one
         if any(annotation.run != run for annotation in earlier):
             raise InputError(f"Another search is named {name} in this repository. Change --name.")
+        for tags in TAGS, MEMORY_TAGS:  # only this run writes them, so a lock is a killed git's
+            for lock in Path(repo.common_dir, "refs/tags", tags, name).glob("*.lock"):
+                lock.unlink()
 
     @property
     def folder(self) -> Path:

@@ -8,7 +8,8 @@ from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.rehearsal import rehearse
 from metaharness.harness.hunks import CONFLICT
 from metaharness.harness.sources import MEMORY, Harness
-from metaharness.harness.trees import check_paths, read_folder
+from metaharness.harness.trees import check_harness, read_folder
+from metaharness.keys import masked
 from metaharness.search.population import Population
 from metaharness.search.records import Candidate
 from metaharness.search.workspace import HYPOTHESIS, MOST_QUOTED_TASKS, Workspace
@@ -45,7 +46,12 @@ def read_hypothesis(workspace: Workspace) -> str:
     path = workspace.path / HYPOTHESIS
     if path.is_symlink() or not path.is_file():
         return ""
-    return path.read_text(encoding="utf-8-sig", errors="replace").replace("\0", "")
+    return (
+        masked(path.read_bytes())
+        .decode("utf-8-sig", "replace")
+        .replace("\r\n", "\n")
+        .replace("\0", "")
+    )
 
 
 async def checked_harness(workspace: Workspace) -> Harness:
@@ -53,7 +59,7 @@ async def checked_harness(workspace: Workspace) -> Harness:
     if workspace.candidate.is_symlink() or not workspace.candidate.is_dir():
         raise BrokenHarness("candidate/ must be a folder that holds the harness.")
     harness = Harness(read_folder(workspace.candidate))
-    check_paths(harness.files)
+    check_harness(harness.files)
     if any(name.startswith(MEMORY) for name in harness.files):
         raise BrokenHarness(f"Remove candidate/{MEMORY}: every candidate learns its own memory.")
     for name, data in harness.files.items():

@@ -2,6 +2,7 @@
 
 from itertools import takewhile
 from pathlib import Path
+from typing import Any, Protocol
 
 import msgspec
 
@@ -12,12 +13,19 @@ from metaharness.types import Message, Request, Tool
 WORTH_SHARING = 100  # characters
 
 
-class TraceWriter:
-    """Starts the file anew: an episode that resumes is replayed from its recorded replies."""
+class Sink(Protocol):
+    def append(self, record: Any) -> None: ...
 
-    def __init__(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
-        self._log = Log(path)
+
+def new_log(path: Path) -> Log:
+    """Starts the file anew: an episode that resumes is replayed from its recorded replies."""
+    path.unlink(missing_ok=True)
+    return Log(path)
+
+
+class TraceWriter:
+    def __init__(self, to: Path | Sink) -> None:
+        self._log = new_log(to) if isinstance(to, Path) else to
         self._numbers: dict[bytes, int] = {}
         self._latest: dict[str, tuple[int, str]] = {}  # by role
         self._tools: tuple[Tool, ...] = ()

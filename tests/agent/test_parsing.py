@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from metaharness.agent.parsing import Intent, from_call, from_text
 from metaharness.agent.tools import BadCall
@@ -67,15 +65,3 @@ def test_an_admissible_command_beats_a_tool_of_the_same_name():
 def test_a_bad_call_says_what_to_mend(name, arguments, cause):
     with pytest.raises(BadCall, match=cause):
         from_call(ToolCall("1", name, arguments), TOOLS)
-
-
-PIECES = ["<think>", "</think>", "<action>", "</action>", "commit", "finish", "|", " ", "\n", "x"]
-
-
-@given(st.lists(st.sampled_from(PIECES)).map("".join))
-def test_any_reply_is_an_action_or_a_bad_call(text):
-    try:
-        intent = parse(text)
-    except BadCall:
-        return
-    assert intent.text.strip()

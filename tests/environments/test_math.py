@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 from pathlib import Path
@@ -60,7 +61,9 @@ def test_a_hostile_expression_is_wrong_and_the_next_is_graded(monkeypatch, hosti
 
 def test_a_task_s_near_copies_are_never_retrieved_however_many():
     scene(COPIES + [PROBLEM.replace("49", str(n)) for n in range(100, 300)])
-    assert [each.problem for each in corpus().search(Lookup(PROBLEM, 100))] == list(OTHERS)
+    assert [each.problem for each in asyncio.run(corpus().search(Lookup(PROBLEM, 100)))] == list(
+        OTHERS
+    )
 
 
 def test_a_short_task_behind_a_preamble_is_a_copy():

@@ -4,7 +4,7 @@ import pytest
 
 from metaharness.errors import InputError
 from metaharness.harness.sources import load_harness, shipped
-from metaharness.harness.trees import check_paths
+from metaharness.harness.trees import check_files
 from tests.scenes import edit, git, harness
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -55,7 +55,7 @@ def test_a_file_named_like_a_run_s_manifest_is_still_read():
 )
 def test_a_path_that_would_not_read_back_is_refused(name):
     with pytest.raises(InputError):
-        check_paths({name: b"", "f": b""})
+        check_files({name: b"", "f": b""})
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,8 @@ import asyncio
 
 import pytest
 
-from metaharness import agent
+from metaharness import agent, limits
 from metaharness.errors import BrokenHarness, EpisodeOver, HarnessCrash, Unavailable
-from metaharness.sandbox import limits
 from metaharness.types import Reply
 from tests.sandbox.scripted import Host, learn, notes, play
 
@@ -149,8 +148,8 @@ CALL = b'{"type":"Complete","id":%d,"request":{"messages":[{"role":"user","conte
         ("await state.act(Action('win', 'now'))", r"malformed.*\$\.action\.kind"),
         (writes(CALL % 7 * 2), "one call twice"),
         (writes(f"b''.join({CALL} % n for n in range(1, 999))"), "too many calls"),
-        ("await state.complete('x' * 9 * 2**20)", "message of more than 8 MiB"),
-        ("while True: state._host._outgoing.write(b'x' * 2**20)", "message of more than 8 MiB"),
+        ("await state.complete('x' * 33 * 2**20)", "message of more than 32 MiB"),
+        ("while True: state._host._outgoing.write(b'x' * 2**20)", "message of more than 32 MiB"),
         ("while True: state.note('a', 'x' * 2**20)", "16 MiB of notes"),
         ("raise KeyboardInterrupt", "KeyboardInterrupt"),
         (r"raise ValueError('\ud800')", r"ValueError: \\ud800"),

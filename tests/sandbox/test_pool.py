@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from metaharness import limits
 from metaharness.errors import InputError, MachineError
-from metaharness.sandbox import Sandbox, backends, limits
+from metaharness.sandbox import Sandbox, backends
 from metaharness.sandbox.container import LABEL
 from metaharness.sandbox.link import Command, Link
 from tests.sandbox import podman

@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from metaharness.environments.alfworld.game import Game, GameFile, parse
 from metaharness.environments.alfworld.reference import Reference, Step
@@ -41,7 +43,10 @@ class Engine:
     def __init__(self, name: str) -> None:
         if name not in ENGINES:
             raise InputError(f"Unknown engine {name!r}. {nearest(name, ENGINES)}")
-        self._reference = Reference() if name == "reference" else None
+        self._name, self._reference = name, Reference() if name == "reference" else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_this_process, (self._name,)
 
     @asynccontextmanager
     async def open(self, file: GameFile, origin: str) -> AsyncIterator[Environment]:
@@ -57,3 +62,8 @@ class Engine:
             return simulation.step(command)
 
         yield _Live(game, simulation.opening, simulate)
+
+
+@cache
+def _of_this_process(name: str) -> Engine:
+    return Engine(name)

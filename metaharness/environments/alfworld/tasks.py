@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from metaharness.environments.alfworld.environment import MAX_TURNS, Engine
 from metaharness.environments.alfworld.game import TASK_TYPES, decode, parse, read, read_bytes
 from metaharness.errors import InputError
-from metaharness.types import Split, Task, TaskSet
+from metaharness.types import Open, Split, Task, TaskSet
 
 SUFFIX = ".tw-pddl"
 _SPLITS: dict[str, Split] = {
@@ -72,13 +72,19 @@ def load(path: Path | None, engine: str = "direct") -> TaskSet:
     if not tasks:
         advice = " ".join(notes) or _FETCH
         raise InputError(f"There is no playable *{SUFFIX} game at {root}. {advice}")
+
+    def packed(task: Task) -> Open:
+        game, origin = read(paths[task.id]), str(paths[task.id])
+        return lambda _: player.open(game, origin)
+
     return TaskSet(
         name="alfworld",
         tasks=tuple(tasks),
-        open=lambda task: player.open(read(paths[task.id]), str(paths[task.id])),
+        open=lambda task: packed(task)(task),
         fingerprint=fingerprint.hexdigest(),
         max_turns=MAX_TURNS,
         notes=notes,
+        packed=packed,
     )
 
 

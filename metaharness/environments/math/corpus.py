@@ -1,6 +1,7 @@
 """The solved problems that a harness may retrieve: an index, less every task's near copies."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -32,14 +33,21 @@ class Corpus:
             *index.card.notes,
         )
 
-    def search(self, lookup: Lookup) -> list[Solved]:
+    async def search(self, lookup: Lookup) -> list[Solved]:
         """A subject that the corpus lacks restricts nothing."""
-        scores, names = self._index.scores(lookup.query), self._index.card.subjects
+        scores = self._index.scores(lookup.query)
         scores[self._copies] = 0
-        own = [n for n, name in enumerate(names) if name and plain(name) == plain(lookup.subject)]
-        if own:
-            scores *= np.isin(self._index.subjects, own)
-        return [self._index.problem(position) for position in _best(scores, lookup.count)]
+        if (among := self._members.get(plain(lookup.subject))) is None:
+            return list(map(self._index.problem, _best(scores, lookup.count)))
+        return [self._index.problem(int(among[n])) for n in _best(scores[among], lookup.count)]
+
+    @cached_property
+    def _members(self) -> dict[str, NDArray[np.intp]]:
+        """The positions of each subject's problems."""
+        names = [plain(name) for name in self._index.card.subjects]
+        numbers = {name: [n for n, each in enumerate(names) if each == name] for name in names}
+        subjects = self._index.subjects
+        return {name: np.flatnonzero(np.isin(subjects, numbers[name])) for name in numbers if name}
 
 
 def open_corpus(source: str, tasks: Sequence[str], skip_bad: bool = False) -> Corpus:

@@ -122,8 +122,12 @@ def _judge(rubric: str) -> Grader:
         raise InputError("--grader judge needs --rubric: a text, or a file that holds one.")
 
     async def grade(answer: str, row: Row) -> Grade:
-        quoted = re.sub(r"<(/?answer)", r"&lt;\1", answer, flags=re.IGNORECASE)
-        prompt = JUDGE.render(rubric=rubric.strip(), row=row, label=label_of(row), answer=quoted)
-        return Referral(0.0, prompt=prompt)
+        return _referral(rubric.strip(), answer, row)
 
     return Grader("graded by a judge", grade, source=rubric.split())
+
+
+def _referral(rubric: str, answer: str, row: Row) -> Referral:
+    quoted = re.sub(r"<(/?answer)", r"&lt;\1", answer, flags=re.IGNORECASE)
+    prompt = JUDGE.render(rubric=rubric, row=row, label=label_of(row), answer=quoted)
+    return Referral(0.0, prompt=prompt)

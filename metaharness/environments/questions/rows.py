@@ -12,6 +12,7 @@ from typing import Any
 from metaharness.environments.tables import Cells, Columns, Sheet, Wanted, sheets_in, split_named
 from metaharness.environments.tables.sheet import as_text
 from metaharness.errors import InputError
+from metaharness.limits import too_long
 from metaharness.options import Reading
 from metaharness.types import Split
 
@@ -123,6 +124,8 @@ def _label(cell: Any) -> str | tuple[str, ...]:
 
 
 def _fault(row: Row, cell: Any, needs_label: bool) -> str:
+    if refusal := too_long("it", sum(map(len, (row.text, row.instruction, *row.labels)))):
+        return refusal
     marks = len(row.labels) > 2 and set(row.labels) <= {"0", "1", "true", "false"}
     faults = {
         "it has no text.": not row.text,

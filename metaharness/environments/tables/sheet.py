@@ -21,6 +21,10 @@ class Sheet:
     rows: Iterator[tuple[str, Cells]] = field(default_factory=lambda: iter(()))  # place, cells
     notes: list[str] = field(default_factory=list)  # complete once the rows have been read
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its rows have been read by the time that it travels."""
+        return Sheet, (self.name, self.title)
+
     def bad(self, place: str, cause: str) -> None:
         """Refuse a row, or record that it is left out."""
         if not self.skip_bad:

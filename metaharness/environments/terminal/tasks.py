@@ -1,14 +1,21 @@
 """The task set."""
 
+import dataclasses
+import io
+import tarfile
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from metaharness.environments.tables import split_named
 from metaharness.environments.terminal.layout import CONFIG, Folder, read_folder
 from metaharness.environments.terminal.session import open_session
 from metaharness.errors import InputError
 from metaharness.storage import digest
-from metaharness.types import Split, Task, TaskSet
+from metaharness.types import Environment, Split, Task, TaskSet
 
 MAX_TURNS = 100
 
@@ -49,7 +56,24 @@ def load(root: Path, skip_bad: bool) -> TaskSet:
         notes=(f"Read {root}: {sizes.replace(' all', ' tasks, with no splits')}.", *notes),
         replayable=False,
         timed=True,
+        packed=lambda task: partial(_unpacked, own := folders[task.id], _packed(own.path)),
     )
+
+
+def _packed(path: Path) -> bytes:
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w", dereference=True) as archive:
+        for part in filter(Path.exists, (path / "environment", path / "tests")):
+            archive.add(part, part.name)
+    return data.getvalue()
+
+
+@asynccontextmanager
+async def _unpacked(folder: Folder, packed: bytes, task: Task) -> AsyncIterator[Environment]:
+    with TemporaryDirectory() as place, tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        archive.extraction_filter = lambda member, _: member  # it is our own
+        archive.extractall(path := Path(place, task.id))
+        async with open_session(dataclasses.replace(folder, path=path)) as session:
+            yield session
 
 
 def _tasks_in(folder: Path) -> list[Path]:

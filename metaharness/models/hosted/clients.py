@@ -28,13 +28,15 @@ class Client(Protocol):
 
 
 def _options(sdk: Any, endpoint: Endpoint) -> dict[str, Any]:
-    """What both official SDKs are built with. Their pools hold 1,000 connections."""
+    """What both official SDKs are built with. Only --concurrency limits the connections."""
+    import httpx2
+
     return {
         "api_key": endpoint.key,
         "base_url": endpoint.base_url,
         "max_retries": 0,
         "timeout": sdk.Timeout(endpoint.timeout, connect=min(CONNECT_TIMEOUT, endpoint.timeout)),
-        "http_client": sdk.DefaultAioHttpClient(),
+        "http_client": sdk.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=1 << 20)),
     }
 
 

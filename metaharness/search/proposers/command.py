@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from metaharness.errors import InputError, MachineError
+from metaharness.keys import held_in, masked
 from metaharness.search.prompting import PROMPTS
 from metaharness.search.workspace import Workspace
 
@@ -29,7 +30,9 @@ class Command:
         task = (workspace.path / "TASK.md").read_text(encoding="utf-8")
         prompt = PROMPTS.get_template("command.md.j2").render(task=task, problem=problem)
         log, bench = workspace.records / "proposer.log", workspace.population.run.bench
-        environment = os.environ | {
+        lent = workspace.population.strategy.proposer_key
+        withheld = {n for n, value in os.environ.items() if held_in(os.fsencode(value))} - {*lent}
+        environment = {n: value for n, value in os.environ.items() if n not in withheld} | {
             "METAHARNESS_PROJECT": str(Path.cwd()),
             "METAHARNESS_CANDIDATE": str(workspace.number),
             "GIT_CEILING_DIRECTORIES": str(workspace.path.resolve().parent),
@@ -60,11 +63,14 @@ class Command:
             finally:
                 await undertaker.communicate(b"\n")
                 await process.wait()
+                log.write_bytes(masked(log.read_bytes()))
         if process.returncode:
             last = log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
             raise MachineError(
                 f"The proposer's command, run in {workspace.path}, exited with status "
                 f"{process.returncode}: {last} (see {log})"
+                + ". It is given no key, unless --proposer-key names its variable."
+                * bool(withheld)
             )
         if bench.reload_tasks().fingerprint != bench.task_set.fingerprint:
             raise InputError(

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import pytest
+
+from metaharness import limits
+from metaharness.api import InputError
+from tests.mocks import Answer
+from tests.scenes import colours, edit, environment, harness, run, script, traces, write_rows
+
+LONG = "x " * (limits.TEXT // 2 + 1)
+
+
+def test_a_reply_past_the_limit_ends_its_episode_and_is_paid_for_once(provider):
+    provider.policy = lambda request: Answer(LONG, output_tokens=10)
+    result = run("react", environment("games"))
+    outcome = traces(result)[0].outcome
+    assert (outcome.stop, result.score, result.model_calls) == ("token_limit", 0, 1)
+    assert outcome.detail == "A reply has 5,000,002 characters, over the limit of 5,000,000."
+
+
+def test_an_observation_past_the_limit_is_cut_and_the_agent_is_told(provider):
+    provider.policy = script("look", "win")
+    result = run("react", environment("games", step="if action == 'look': return 'x' * 6_000_000"))
+    assert len(traces(result)[0].steps()[0][1]) < limits.TEXT + 200 and result.score == 1
+    assert "has 6,000,000 characters, over the limit" in provider.requests[1].text
+
+
+def test_a_task_past_the_limit_is_refused_and_one_within_it_is_played(provider):
+    provider.policy = lambda request: "a"
+    write_rows("rows.jsonl", [{"text": text, "label": "a"} for text in (LONG[:4_900_000], LONG)])
+    with pytest.raises(InputError, match=r"line 2: it has 5,000,002 characters, over the limit"):
+        run("zero-shot", "classify:rows.jsonl")
+    own = harness("zero-shot", hooks_py="def action(state, text): return text")
+    played = run(own, "classify:rows.jsonl", skip_bad_rows=True, trust=False, sandbox="none")
+    assert (played.scored, played.score) == (1, 1)
+    tasks = environment("games")
+    edit("games.py", 'f"Win game {self.task}."', "'x' * 6_000_000")
+    with pytest.raises(InputError, match="The task has 6,000,000 characters"):
+        run("react", tasks)
+
+
+@pytest.mark.parametrize("size", [limits.HARNESS, 1 << 40])
+def test_a_harness_past_the_limit_is_refused_unread(provider, size):
+    with Path(harness(), "weights.bin").open("wb") as file:
+        file.truncate(size)
+    with pytest.raises(InputError, match="A harness may have 16 MiB in 2,000"):
+        run("h", colours())
+
+
+def test_a_template_past_the_limit_is_refused(provider):
+    harness(turn_md_j2="{% for n in range(100000) %}{{ goal * 100000 }}{% endfor %}")
+    with pytest.raises(InputError, match="its output passes 10,000,000 characters"):
+        run("h", colours())
+    assert not provider.requests
