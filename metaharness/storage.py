@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,8 @@ class Log:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._mended = False
+        self._file: int | None = None
+        self._mended = self._held = False
 
     def read(self, schema: Any) -> Iterator[Any]:
         if not self.path.exists():
@@ -92,19 +94,34 @@ class Log:
                     raise InputError(f"{self.path}, line {number} is damaged: {error}.") from None
 
     def append(self, record: Any) -> None:
+        data = masked(msgspec.json.encode(record)) + b"\n"
         if not self._mended:
             self._mend()
+        if self._file is None:
+            self._file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         self._mended = False  # until the write has succeeded
-        data = masked(msgspec.json.encode(record)) + b"\n"
-        file = os.open(
-            self.path, os.O_WRONLY | os.O_APPEND
-        )  # a turn writes eight lines, and `open` is slow
         try:
             while data:
-                data = data[os.write(file, data) :]
+                data = data[os.write(self._file, data) :]
+            self._mended = True
         finally:
+            if not self._held:
+                self._close()
+
+    @contextmanager
+    def held_open(self) -> Iterator[None]:
+        """Only for speed: a turn writes eight lines."""
+        self._held = True
+        try:
+            yield
+        finally:
+            self._held = False
+            self._close()
+
+    def _close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
             os.close(file)
-        self._mended = True
 
     def _mend(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)

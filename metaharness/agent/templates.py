@@ -103,6 +103,7 @@ class Templates:
         try:
             tree = self._jinja.parse(source)
             unknown = meta.find_undeclared_variables(tree)
+            self._jinja.get_template(name)  # compiled now, so that a sandbox's children share it
         except jinja2.TemplateSyntaxError as error:
             raise BrokenHarness(f"{name}, line {error.lineno}: {error.message}") from None
         valid = {

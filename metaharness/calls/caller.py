@@ -45,8 +45,8 @@ class Caller:
 
     def __init__(self, gateway: Gateway, roles: Collection[str], path: Path, seed: int) -> None:
         self._gateway, self._roles, self._seed = gateway, roles, seed
-        self._log = Log(path)
-        self._recorded = {record.key: record for record in self._log.read(Recorded)}
+        self.log = Log(path)
+        self._recorded = {record.key: record for record in self.log.read(Recorded)}
         self._asked: Counter[str] = Counter()
         for each in self._recorded.values():
             gateway.ledger.recover(
@@ -88,7 +88,7 @@ class Caller:
 
         def keep(reply: Reply, entry: Settled) -> None:
             self._recorded[key] = Recorded(key, reply, entry.usd, entry.id)
-            self._log.append(self._recorded[key])
+            self.log.append(self._recorded[key])
 
         await self._gateway.send(request, int(key[:7], 16), keep)
         return self._recorded[key], False

@@ -71,8 +71,8 @@ class Ledger:
         self._next_id = 0
         self._versions: dict[tuple[str, str], set[str]] = {}
         self._changed = asyncio.Event()
-        self._log = Log(path)
-        for entry in self._log.read(Entry):
+        self.log = Log(path)
+        for entry in self.log.read(Entry):
             self._apply(entry)
         self._lost = set(self._open)
 
@@ -116,7 +116,7 @@ class Ledger:
             self._record(entry)
 
     def _record(self, entry: Entry) -> None:
-        self._log.append(entry)
+        self.log.append(entry)
         self._apply(entry)
 
     def _apply(self, entry: Entry) -> None:
@@ -129,7 +129,7 @@ class Ledger:
             self.priced &= entry.usd is not None
             return
         if not (reserved := self._open.pop(entry.id, None)):
-            raise InputError(f"{self._log.path} is damaged: call {entry.id} was never reserved.")
+            raise InputError(f"{self.log.path} is damaged: call {entry.id} was never reserved.")
         self._open_total += Amount(reserved.usd or 0, reserved.tokens, 1) * -1
         if not self._open:
             self._open_total = Amount()  # leaves no rounding behind

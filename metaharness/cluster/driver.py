@@ -18,12 +18,12 @@ from metaharness.calls.caller import Caller
 from metaharness.cluster.channel import Channel
 from metaharness.cluster.shipping import shipped
 from metaharness.cluster.worker import Worker, code_digest
-from metaharness.episode import require_corpus
 from metaharness.errors import InputError, Unavailable
 from metaharness.harness.sources import Tree
+from metaharness.host.doors import require_corpus
 from metaharness.options import Options
 from metaharness.storage import Log
-from metaharness.types import Outcome, Spec, TaskSet
+from metaharness.types import Outcome, Request, Spec, TaskSet
 
 log = logging.getLogger("metaharness")
 
@@ -96,7 +96,8 @@ class Cluster:
         if kind in ("complete", "for_host") and task:
             episode.calls.add(task)
             task.add_done_callback(episode.calls.discard)
-            return await getattr(episode.caller, kind)(*what)
+            request = msgspec.json.decode(what[0], type=Request)
+            return msgspec.json.encode(await getattr(episode.caller, kind)(request))
         return None
 
     async def _least_busy(self) -> Channel:

@@ -95,12 +95,15 @@ class Driver:
         return (request := replace(request, sampling=sampling)), worst_case(price, request)
 
     async def complete(self, request: Request) -> tuple[Recorded, bool]:
-        recorded, reused = await self.ask("complete", request)
-        # A trace leaves out a default only if it is the very object, which a pickled one is not.
-        return msgspec.convert(msgspec.to_builtins(recorded), Recorded), reused
+        return await self._call("complete", request)
 
     async def for_host(self, request: Request) -> tuple[Recorded, bool]:
-        return await self.ask("for_host", request)  # type: ignore[no-any-return]
+        return await self._call("for_host", request)
+
+    async def _call(self, kind: str, request: Request) -> tuple[Recorded, bool]:
+        """As JSON. A pickled default would be written out, and change the key of the reply."""
+        answer = await self.ask(kind, msgspec.json.encode(request))
+        return msgspec.json.decode(answer, type=tuple[Recorded, bool])
 
     async def search(self, lookup: Lookup) -> list[Solved]:
         return await self.ask("search", lookup)  # type: ignore[no-any-return]

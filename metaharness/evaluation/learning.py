@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from metaharness.agent.learning import REFUSED
 from metaharness.agent.memory import EXAMPLES, examples_in
 from metaharness.calls.caller import Caller
-from metaharness.episode import Doors
 from metaharness.errors import MachineError, Unavailable
 from metaharness.evaluation.folder import Run
 from metaharness.evaluation.measurement import episodes_of, trace_path
@@ -21,6 +20,7 @@ from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import stamped
 from metaharness.harness.sources import Harness, Tree
 from metaharness.harness.trees import check_files, read_folder, write_folder
+from metaharness.host.doors import Doors
 from metaharness.keys import without_keys
 from metaharness.traces.events import Answered, End, Noted, Start
 from metaharness.traces.reader import Trace, as_played, read_outcome, read_trace

@@ -1,7 +1,9 @@
 """What a set of episodes scored and cost, read from their traces."""
 
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
+from operator import add
 from pathlib import Path
 from statistics import fmean
 
@@ -65,37 +67,31 @@ def measure(folder: Path, tasks: Sequence[Task], repeats: int) -> Measurement:
 
 def measure_episodes(folder: Path, episodes: Sequence[Episode], unasked: int = 0) -> Measurement:
     """`unasked` episodes are part of the plan, and were left out."""
-    outcomes: list[Outcome] = []
-    tasks = dict.fromkeys(task for task, _ in episodes)
-    scores, cut = defaultdict(list), 0
+    tally, cut = _Tally(), 0
     for task, repeat in episodes:
         if outcome := read_outcome(path := trace_path(folder, task, repeat)):
-            outcomes.append(outcome)
-            if outcome.score is not None:
-                scores[task.id].append(outcome.score)
+            tally.add(task, outcome)
         elif path.exists():
             cut += any(isinstance(event, Answered) for event in read_trace(path).events)
-    by_task = {task: fmean(own) for task, own in scores.items()}
-    scored = [outcome for outcome in outcomes if outcome.score is not None]
+    by_task = {task.id: fmean(own) for task, own in tally.scores.items()}
 
     def parts(name: Callable[[Task], str]) -> dict[str, Score]:
         members = defaultdict[str, dict[str, float]](dict)
-        for task in tasks:
-            if name(task) and task.id in by_task:
-                members[name(task)][task.id] = by_task[task.id]
+        for task in filter(name, tally.scores):
+            members[name(task)][task.id] = by_task[task.id]
         return {part: score_of(members[part]) for part in sorted(members)}
 
     return Measurement(
         planned=len(episodes) + unasked,
-        scored=len(scored),
-        errored=len(outcomes) - len(scored),
+        scored=tally.scored,
+        errored=tally.stops.total() - tally.scored,
         cut=cut,
-        short_replies=sum(outcome.short_replies for outcome in outcomes),
-        provider_errors=sum(outcome.owner == "provider" for outcome in outcomes),
-        score=score_of(by_task) if scored else None,
-        episode=_cost(scored) if scored else None,
-        stops=dict(Counter(outcome.stop for outcome in outcomes).most_common()),
-        failures={o.stop: o.detail for o in reversed(outcomes) if o.owner},
+        short_replies=tally.short_replies,
+        provider_errors=tally.provider_errors,
+        score=score_of(by_task) if by_task else None,
+        episode=tally.cost() if by_task else None,
+        stops=dict(tally.stops.most_common()),
+        failures=tally.failures,
         subsets=parts(lambda task: task.subset),
         groups=parts(lambda task: task.group),
         by_task=by_task,
@@ -107,12 +103,30 @@ def score_of(scores: dict[str, float]) -> Score:
     return Score(mean, *score_interval(mean, effective_size(scores)), len(scores))
 
 
-def _cost(outcomes: Sequence[Outcome]) -> Cost:
-    dollars = [outcome.usd for outcome in outcomes if outcome.usd is not None]
-    return Cost(
-        turns=fmean(outcome.turns for outcome in outcomes),
-        meta_actions=fmean(outcome.meta_actions for outcome in outcomes),
-        calls=fmean(outcome.calls for outcome in outcomes),
-        tokens=fmean(outcome.usage.tokens for outcome in outcomes),
-        usd=fmean(dollars) if len(dollars) == len(outcomes) else None,
-    )
+class _Tally:
+    """Keeps two numbers an episode, since a run may have millions."""
+
+    def __init__(self) -> None:
+        self.scores = defaultdict[Task, MutableSequence[float]](lambda: array("d"))
+        self.stops = Counter[str]()
+        self.failures: dict[str, str] = {}
+        self.scored = self.short_replies = self.provider_errors = 0
+        self._totals, self._dollars = [0, 0, 0, 0], array("d")
+
+    def add(self, task: Task, outcome: Outcome) -> None:
+        self.stops[outcome.stop] += 1
+        self.short_replies += outcome.short_replies
+        self.provider_errors += outcome.owner == "provider"
+        if outcome.owner:
+            self.failures.setdefault(outcome.stop, outcome.detail)
+        if outcome.score is not None:
+            self.scored += 1
+            self.scores[task].append(outcome.score)
+            counts = outcome.turns, outcome.meta_actions, outcome.calls, outcome.usage.tokens
+            self._totals = list(map(add, self._totals, counts))
+            self._dollars.extend([] if outcome.usd is None else [outcome.usd])
+
+    def cost(self) -> Cost:
+        turns, meta_actions, calls, tokens = (total / self.scored for total in self._totals)
+        usd = fmean(self._dollars) if len(self._dollars) == self.scored else None
+        return Cost(turns, meta_actions, calls, tokens, usd)

@@ -58,9 +58,10 @@ async def play(
                 halts.append(Unavailable(f"The provider keeps failing: {outcome.detail}"))
             bar.advance(outcome)
 
-    async with asyncio.TaskGroup() as group:
-        for _ in range(min(run.bench.options.concurrency, len(episodes))):
-            group.create_task(work())
+    with run.ledger.log.held_open():
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(run.bench.options.concurrency, len(episodes))):
+                group.create_task(work())
     if halts:
         raise halts[0]
 
@@ -89,9 +90,10 @@ async def _play_one(
     shared = folder if task.split == "test" else run.folder
     replies = shared / "replies" / f"{file_name(task.id)}.{repeat}.jsonl"
     for _ in range(CLUSTER_ATTEMPTS if bench.cluster else MACHINE_ATTEMPTS):
-        caller = Caller(run.gateway, spec.models, replies, seed)
+        caller, log = Caller(run.gateway, spec.models, replies, seed), new_log(path)
         try:
-            outcome = await _attempt(bench, spec, harness, memory, caller, new_log(path))
+            with caller.log.held_open(), log.held_open():
+                outcome = await _attempt(bench, spec, harness, memory, caller, log)
         except MachineError as error:  # the environment did not open or close, or its node is lost
             if not (outcome := read_outcome(path)):
                 outcome, trace = Outcome("errored", None, "machine", str(error)), TraceWriter(path)

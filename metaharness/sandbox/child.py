@@ -2,14 +2,17 @@
 
 import asyncio
 import itertools
+from contextlib import suppress
+from functools import lru_cache
 from typing import BinaryIO
 
 import msgspec
 
 from metaharness import agent, limits
+from metaharness.agent.blueprint import load_blueprint
 from metaharness.errors import BrokenHarness, HarnessCrash
 from metaharness.sandbox import wire
-from metaharness.types import Action, Job, Observation, Reply, Request
+from metaharness.types import Action, Files, Job, Observation, Reply, Request
 
 PIECE = limits.MESSAGE // 2  # leaves room for base64
 JOBS = msgspec.json.Decoder(Job)
@@ -54,6 +57,13 @@ class RemoteHost:
             except asyncio.CancelledError:
                 self.send(wire.Cancel(call.id))
                 raise
+
+
+@lru_cache(maxsize=1)
+def prepare(harness: bytes) -> None:
+    """In the worker, so that its children need not parse these files. None of their code runs."""
+    with suppress(BrokenHarness):
+        load_blueprint(msgspec.json.decode(harness, type=Files))
 
 
 async def run(incoming: BinaryIO, outgoing: BinaryIO) -> None:

@@ -5,7 +5,7 @@ import os
 
 from metaharness.errors import InputError, MachineError, nearest
 from metaharness.sandbox import backends
-from metaharness.sandbox.doors import Courier
+from metaharness.sandbox.courier import Courier
 from metaharness.sandbox.link import Link
 from metaharness.types import Files, Host, Job
 

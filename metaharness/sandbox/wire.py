@@ -16,7 +16,7 @@ HEADER = Struct("!BI")  # a frame's kind, and the size of its body
 
 class Frame(IntEnum):
     DATA = 0
-    START = 1  # to the worker: fork a child
+    START = 1  # to the worker: fork a child, for the harness whose files are the body
     STOP = 2  # to the worker: end the child, if it has not ended
     OUTPUT = 3  # to the host: the end of what the child printed
     ENDED = 4  # to the host: the child and all it started are gone; the body says why

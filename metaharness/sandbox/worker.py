@@ -1,7 +1,7 @@
 """The long-lived process in a sandbox: it forks one child a job, and relays its bytes unread.
 
-A child is a copy of the worker, freed memory included. So a job's bytes never enter the worker's
-heap: they pass through mappings of their own, which go back to the kernel.
+A child is a copy of the worker, freed memory included. So of a job's bytes only the harness's own
+files enter the worker's heap. The rest pass through mappings, which go back to the kernel.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ import select
 import signal
 import sys
 import tempfile
+import time
 import traceback
 from collections import deque
 from contextlib import suppress
@@ -25,17 +26,19 @@ from metaharness.sandbox.wire import HEADER, Frame
 
 HOST_IN, HOST_OUT = 0, 1
 CHUNK = 1 << 16
-TICK = 0.05  # seconds between looks at a silent child
+TICK = 0.05  # seconds between looks at what a child uses
 
 
 def main(backend: str) -> NoReturn:
     cell = _cell(backend)
-    gc.freeze()
     with suppress(EOFError, BrokenPipeError):  # the host has closed the worker, or has died
         while True:
             _send(Frame.READY)
-            while _receive()[0] != Frame.START:
+            while (frame := _receive())[0] != Frame.START:
                 pass  # it was meant for a child that had already ended
+            child.prepare(bytes(frame[1]))
+            del frame
+            gc.freeze()
             if not _serve(cell):
                 break
     os._exit(0)
@@ -100,29 +103,33 @@ def _relay(cell: Cell, pid: int, to_child: int, from_child: int) -> str:
     It never waits for the child, so it always hears the host's `STOP`, or its death.
     """
     os.set_blocking(to_child, False)
+    inward, outward = _mapping(CHUNK), _mapping(CHUNK)
     backlog: deque[memoryview] = deque()
-    death = ""
+    death, looked = "", time.monotonic()
     while True:
-        readable, writable, _ = select.select(
+        said_all = bool(death)
+        readable, _, _ = select.select(
             [HOST_IN, from_child], [to_child] if backlog else [], [], 0 if death else TICK
         )
-        if excess := cell.excess():
-            return excess
+        if time.monotonic() - looked > TICK:
+            looked = time.monotonic()
+            death = death or _reap(pid)
+            if excess := cell.excess():
+                return excess
         if HOST_IN in readable:
-            kind, body = _receive()
+            kind, body = _receive(None if backlog else inward)
             if kind == Frame.STOP:
                 return "was stopped"
             backlog.append(body)
-        if writable:
+        if backlog:
             with suppress(BlockingIOError):
                 backlog[0] = backlog[0][os.write(to_child, backlog[0]) :]
             if not backlog[0]:
                 backlog.popleft()
         if from_child in readable:
-            _send(Frame.DATA, _read(from_child, CHUNK))
-        elif death:
+            _send(Frame.DATA, outward[: os.readv(from_child, [outward])])
+        elif said_all:
             return death  # and its last words have been passed on
-        death = death or _reap(pid)
 
 
 def _reap(child_pid: int) -> str:
@@ -147,8 +154,8 @@ def _read(source: int, at_most: int) -> memoryview:
     return data[: os.readv(source, [data])]
 
 
-def _read_exactly(size: int) -> memoryview:
-    data = rest = _mapping(size)
+def _read_exactly(size: int, spare: memoryview | None) -> memoryview:
+    data = rest = spare[:size] if spare and size <= len(spare) else _mapping(size)
     while rest:
         if not (count := os.readv(HOST_IN, [rest])):
             raise EOFError
@@ -156,9 +163,9 @@ def _read_exactly(size: int) -> memoryview:
     return data
 
 
-def _receive() -> tuple[int, memoryview]:
-    kind, size = HEADER.unpack(_read_exactly(HEADER.size))
-    return kind, _read_exactly(size)
+def _receive(spare: memoryview | None = None) -> tuple[int, memoryview]:
+    kind, size = HEADER.unpack(_read_exactly(HEADER.size, spare))
+    return kind, _read_exactly(size, spare)
 
 
 def _send(kind: Frame, body: bytes | memoryview = b"") -> None:

@@ -17,7 +17,10 @@ from metaharness.types import Record
 EXTRAS = {
     "local": "transformers",
     "litellm": "litellm",
+    "data": "datasets",
+    "math": "math-verify",
     "docker": "docker",
+    "ray": "ray",
     "reference": "alfworld",
     "train": "trl",
     "gpu": "vllm",

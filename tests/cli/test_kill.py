@@ -29,7 +29,7 @@ def wander(request):
         turns = Call("trace", {"path": "history/0/train"}), [write, edit]
         turn = sum(role == "assistant" for role, _ in request.messages)
         return turns[turn] if turn < 2 else Call("submit", {"hypothesis": "Say less"})
-    if "bank of lessons" in request.text:
+    if "bank of lessons" in request.text or "Admissible" not in request.text:
         return json.dumps({"edits": [{"op": "add", "category": "general", "text": "Put it back."}]})
     commands = re.search(r"Admissible commands: (.*)", request.text)[1].split("; ")
     choices = [*commands, "track world", "recall", "note Hm.", "commit look around"]

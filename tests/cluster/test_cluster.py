@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import threading
 import time
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from metaharness import api
 from tests.cli.test_kill import wander
 from tests.scenes import (
     MODEL,
@@ -23,10 +25,14 @@ from tests.scenes import (
 HOOK = "def action(state, text):\n    return text.strip()\n"
 
 
-def files(folder, pattern="**/episodes/*/*.jsonl"):
-    found = {path.relative_to(folder): path.read_text() for path in Path(folder).glob(pattern)}
+def files(folder, pattern="**/episodes/*/*.jsonl", read=Path.read_text):
+    found = {path.relative_to(folder): read(path) for path in Path(folder).glob(pattern)}
     assert found
     return found
+
+
+def reply_keys(folder):
+    return sorted(re.findall(r'"key":"\w+"', "".join(files(folder, "**/replies/*").values())))
 
 
 def both_ways(address, *arguments):
@@ -36,7 +42,8 @@ def both_ways(address, *arguments):
         assert done.returncode == 0, done.stderr
         results.append(json.loads(done.stdout))
     assert "Ray workers ready: 2 of 2" in done.stderr
-    assert files("here") == files("there")
+    assert files("here", read=api.read_trace) == files("there", read=api.read_trace)
+    assert reply_keys("here") == reply_keys("there")  # so either way resumes the other
     assert results[0]["cost_usd"] == results[1]["cost_usd"] > 0
     return results
 

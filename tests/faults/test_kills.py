@@ -59,7 +59,7 @@ class Victim:
     def tormented(self, share, *more):
         """The folders and results of runs that were killed `share` of KILLS times in all."""
         left = total = round(share * KILLS)
-        for project in (Path(f"cut-{number}") for number in count()):
+        for project in (Path(f"cut{len(more)}-{number}") for number in count()):
             self.provider.requests.clear()
             recorded, result = Counter(), None
             while not result:
@@ -72,7 +72,7 @@ class Victim:
                 assert not recorded - (recorded := replies_in(project))
             yield project, result
             if not left:
-                return print(f"{total} kills in {project.name[4:]} + 1 runs")
+                return print(f"{total} kills of {self.arguments[:2]}, up to {project}")
 
 
 def replies_in(project):

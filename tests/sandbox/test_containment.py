@@ -76,7 +76,7 @@ async def test_a_sleeping_child_ends_with_its_episode(sandbox, kind, name):
 @isolating
 async def test_too_many_processes_crash_the_harness(sandbox, name):
     with pytest.raises(HarnessCrash, match="more than 32 processes"):
-        await sandbox.run(sleepers(name, 100, "return"), Host())
+        await sandbox.run(sleepers(name, 100, "time.sleep(100)"), Host())
     assert not living(name)
 
 
@@ -159,7 +159,7 @@ async def test_a_worker_that_cannot_be_cleaned_is_replaced(sandbox, look, leave)
 
 @isolating
 async def test_a_child_s_memory_holds_nothing_of_the_last_job(sandbox):
-    await notes(sandbox, "print(await state.act('the-answer-is-42 ' * 999))  # THE-ANSWER-IS-42")
+    await notes(sandbox, "print(await state.act('the-answer-is-42 ' * 999))")
     noted = await notes(
         sandbox,
         """

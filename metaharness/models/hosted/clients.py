@@ -4,6 +4,7 @@ Each SDK is imported, and its client made, on the first call. Bodies go through 
 the SDK's typed models. Its exceptions hold requests and echoed keys, so they are never chained.
 """
 
+from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import msgspec
@@ -27,7 +28,7 @@ class Client(Protocol):
     async def close(self) -> None: ...
 
 
-def _options(sdk: Any, endpoint: Endpoint) -> dict[str, Any]:
+def _options(sdk: Any, endpoint: Endpoint, http_client: Any) -> dict[str, Any]:
     """What both official SDKs are built with. Only --concurrency limits the connections."""
     import httpx2
 
@@ -36,8 +37,30 @@ def _options(sdk: Any, endpoint: Endpoint) -> dict[str, Any]:
         "base_url": endpoint.base_url,
         "max_retries": 0,
         "timeout": sdk.Timeout(endpoint.timeout, connect=min(CONNECT_TIMEOUT, endpoint.timeout)),
-        "http_client": sdk.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=1 << 20)),
+        "http_client": http_client(limits=httpx2.Limits(max_connections=1 << 20)),
     }
+
+
+def _lean_client(**settings: Any) -> Any:
+    """The SDK's own, but for one URL and whole headers. Merging those costs a tenth of a turn."""
+    import httpx2
+    import openai
+
+    parsed = cache(httpx2.URL)
+
+    class Lean(openai.DefaultAioHttpClient):
+        def build_request(self, method: str, url: Any, **parts: Any) -> httpx2.Request:
+            headers = [("Accept-Encoding", "gzip"), *parts["headers"]]
+            extensions = {"timeout": parts["timeout"].as_dict()}
+            return httpx2.Request(
+                method,
+                parsed(url),
+                headers=headers,
+                content=parts["content"],
+                extensions=extensions,
+            )
+
+    return Lean(**settings)
 
 
 class OpenAIClient:
@@ -49,10 +72,13 @@ class OpenAIClient:
         import aiohttp
         import openai
 
-        self._sdk = self._sdk or openai.AsyncOpenAI(**_options(openai, self.endpoint))
+        if not self._sdk:
+            self._sdk = openai.AsyncOpenAI(**_options(openai, self.endpoint, _lean_client))
+            base = self._sdk.base_url
+            self._url = str(base.copy_with(path=base.path.rstrip("/") + self._path))
         try:
             content = msgspec.json.encode(body)
-            return cast(Json, await self._sdk.post(self._path, content=content, cast_to=object))
+            return cast(Json, await self._sdk.post(self._url, content=content, cast_to=object))
         except openai.APIStatusError as error:
             headers = error.response.headers
             raise self.endpoint.rejected(error.status_code, error.body, headers) from None
@@ -77,7 +103,9 @@ class AnthropicClient:
         import anthropic
         import httpx2
 
-        self._sdk = self._sdk or anthropic.AsyncAnthropic(**_options(anthropic, self.endpoint))
+        self._sdk = self._sdk or anthropic.AsyncAnthropic(
+            **_options(anthropic, self.endpoint, anthropic.DefaultAioHttpClient)
+        )
         try:
             if body["max_tokens"] <= LONGEST_UNSTREAMED:
                 return cast(Json, await self._sdk.post("/v1/messages", body=body, cast_to=object))

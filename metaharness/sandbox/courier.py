@@ -26,7 +26,7 @@ class Courier:
         self._outcome: Files | BaseException | None = None
 
     async def serve(self) -> Files | None:
-        self._link.send(Frame.START)
+        self._link.send(Frame.START, msgspec.json.encode(self._job.harness))
         self._link.send(Frame.DATA, wire.line(self._job))
         try:
             async with self._deadline:
