@@ -1,7 +1,7 @@
 """Evaluate agent harnesses, and search for better ones from their raw traces.
 
-The public API is these types, for environments and hooks, the functions of `metaharness.api`, and
-what `metaharness.bpe` exports. Every other module is private.
+The public API is these types, for environments and hooks, and what `metaharness.api`,
+`metaharness.bpe` and `metaharness_rl.api` export. Every other module is private.
 """
 
 from metaharness.types import Brief, Grade, Message, Observation, Tasks
