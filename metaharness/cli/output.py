@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import msgspec
@@ -21,8 +22,21 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def print_json(value: Any) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value, enc_hook=str) + b"\n")
+    sys.stdout.buffer.write(msgspec.json.encode(_in_full(value), enc_hook=str) + b"\n")
     sys.stdout.flush()
+
+
+def _in_full(value: Any) -> Any:
+    """A stored record leaves out its defaults, which a user's script would have to know."""
+    if isinstance(value, msgspec.Struct):
+        config, names = value.__struct_config__, value.__struct_encode_fields__
+        tag = {config.tag_field: config.tag} if config.tag else {}
+        value = tag | dict(zip(names, msgspec.structs.astuple(value), strict=True))
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        return {name: _in_full(each) for name, each in value.items()}
+    return [*map(_in_full, value)] if isinstance(value, list | tuple) else value
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

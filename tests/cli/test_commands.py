@@ -39,6 +39,7 @@ def test_json_is_all_that_standard_output_holds(provider):
         0,
         1,
     )
+    assert result["measurement"]["cut"] == 0  # a default is printed too
     contract = {
         "ci_low",
         "ci_high",
