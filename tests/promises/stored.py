@@ -57,8 +57,8 @@ def build():
 
 def anonymous(entry):
     """TensorBoard's files are named after the machine."""
-    if "tensorboard" not in entry.name:
-        return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+    nameless = entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+    return None if "tensorboard" in entry.name else nameless
 
 
 if __name__ == "__main__":
