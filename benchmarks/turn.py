@@ -3,13 +3,13 @@
     pip install inspect-ai; python -m benchmarks.turn GAMES [CONTENDER...]
 
 All play the same real games on our engine, eight at once, with the prompts of `react`. A turn's
-time is the difference between a long run's and a short one's, with all of their processes.
+time is the difference between a long run's and a short one's, with all of their processes. Each
+is the least of its rounds, since a shared machine's speed varies.
 """
 
 import asyncio
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,8 +22,8 @@ from metaharness.environments import load_tasks
 from metaharness.evaluation.splits import sample
 from metaharness.types import Task, TaskSet
 
-MODEL, TURNS, AT_ONCE, ROUNDS = "gpt-4.1", 30, 8, 3
-SHORT, LONG = 16, 136  # episodes
+MODEL, TURNS, AT_ONCE, ROUNDS = "gpt-4.1", 30, 8, 9
+SHORT, LONG = 8, 72  # episodes
 SYSTEM = (Path(__file__).parents[1] / "harnesses/react/system.md.j2").read_text()
 
 
@@ -122,19 +122,16 @@ def cpu_seconds(name: str, games: str, count: int, environment: dict[str, str]) 
 
 
 def main(games: str, *names: str) -> None:
-    times: dict[str, list[float]] = {
-        n: [] for n in names or ("ours", "bare", "inspect", "sandboxed")
-    }
+    names = names or ("ours", "bare", "inspect", "sandboxed")
+    times: dict[tuple[str, int], list[float]] = {(n, s): [] for n in names for s in (SHORT, LONG)}
     with provider() as environment:
         environment["PYTHONPATH"] = str(Path(__file__).parents[1])
-        for name in [*times] * ROUNDS:
-            short, long = (cpu_seconds(name, games, n, environment) for n in (SHORT, LONG))
-            times[name].append(1000 * (long - short) / (LONG - SHORT) / TURNS)
-    first = statistics.median(next(iter(times.values())))
-    for name, own in times.items():
-        median = statistics.median(own)
-        print(f"{name}: {median:.2f} ms a turn ({min(own):.2f} to {max(own):.2f}), ", end="")
-        print(f"{median / first:.2f} times the first")
+        for name, size in [*times] * ROUNDS:
+            times[name, size].append(cpu_seconds(name, games, size, environment))
+    extra = {name: min(times[name, LONG]) - min(times[name, SHORT]) for name in names}
+    for name, seconds in extra.items():
+        print(f"{name}: {1000 * seconds / (LONG - SHORT) / TURNS:.2f} ms a turn, ", end="")
+        print(f"{seconds / extra[names[0]]:.2f} times the first")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from metaharness.errors import BudgetSpent, InputError
 from metaharness.storage import Log
@@ -12,8 +13,7 @@ from metaharness.types import Record, Usage
 log = logging.getLogger("metaharness")
 
 
-@dataclass(frozen=True)
-class Amount:
+class Amount(Struct, frozen=True):
     usd: float = 0
     tokens: float = 0
     calls: float = 0

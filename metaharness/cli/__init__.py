@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `--help` stays quick.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -54,6 +55,7 @@ def _say(text: str) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, collection takes a fifth of a busy run's time
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # so that `doctor` can say git is missing
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("metaharness")

@@ -62,6 +62,7 @@ async def play(
         async with asyncio.TaskGroup() as group:
             for _ in range(min(run.bench.options.concurrency, len(episodes))):
                 group.create_task(work())
+                await asyncio.sleep(0)  # or no call leaves until all have opened their tasks
     if halts:
         raise halts[0]
 

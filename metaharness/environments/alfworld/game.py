@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -101,6 +102,7 @@ def read(path: Path) -> GameFile:
     return decode(path, read_bytes(path), GameFile)
 
 
+@lru_cache(128)  # repeats, rollouts and candidates play the same games
 def parse(file: GameFile, origin: str) -> Game:
     """`origin` names the file in an error."""
     try:
