@@ -5,11 +5,14 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aiohttp import web
+
+ARRIVALS: list[float] = []
 
 
 @contextmanager
@@ -26,6 +29,7 @@ def provider(delay: float = 0) -> Iterator[dict[str, str]]:
 
 
 async def complete(request: web.Request) -> web.Response:
+    ARRIVALS.append(time.monotonic())
     body = await request.json()
     prompt = body["messages"][-1]["content"]
     listed = prompt.rpartition("Admissible commands: ")[2].partition("\n")[0].split("; ")
@@ -44,7 +48,12 @@ async def complete(request: web.Request) -> web.Response:
     return web.json_response(about | {"choices": [choice], "usage": usage})
 
 
+async def arrivals(request: web.Request) -> web.Response:
+    return web.json_response(ARRIVALS)
+
+
 if __name__ == "__main__":
     app = web.Application()
     app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_get("/v1/arrivals", arrivals)
     web.run_app(app, sock=socket.socket(fileno=int(sys.argv[1])), print=None, backlog=4096)
