@@ -5,12 +5,12 @@ python -m benchmarks.scale GAMES [flight] [repeats] [tasks]
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from resource import struct_rusage
 from urllib.request import urlopen
 
 from benchmarks import parity
@@ -18,21 +18,34 @@ from benchmarks.provider import provider
 
 IN_FLIGHT, DELAY, TURNS = 1_000, 2, 30
 SIZES = 10_000, 100_000
+SLICE = 2e-5  # seconds, for each episode of a run
 
 
-def evaluate(environment: dict[str, str], *arguments: object) -> tuple[dict, float, struct_rusage]:
-    """Its result, its seconds from launch to exit, and what it used."""
-    line = [sys.executable, "-m", "metaharness", "eval", *map(str, arguments)]
-    line += ["--model", "openai/gpt-4.1", "--budget-usd", "1e6", "--out", "run", "--json"]
-    environment = environment | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    with tempfile.TemporaryDirectory() as folder:
-        start, quiet = time.monotonic(), subprocess.DEVNULL
-        process = subprocess.Popen(line, cwd=folder, env=environment, stdout=quiet, stderr=quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - start
+class Evaluation:
+    """It runs only within `go_on`."""
+
+    def __init__(self, environment: dict[str, str], *arguments: object) -> None:
+        line = [sys.executable, "-m", "metaharness", "eval", *map(str, arguments)]
+        line += ["--model", "openai/gpt-4.1", "--budget-usd", "1e6", "--out", "run", "--json"]
+        environment = environment | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        self._folder, quiet = tempfile.TemporaryDirectory(), subprocess.DEVNULL
+        self._process = subprocess.Popen(
+            line, cwd=self._folder.name, env=environment, stdout=quiet, stderr=quiet
+        )
+        os.kill(self._process.pid, signal.SIGSTOP)
+        self.seconds, self.scored = 0.0, 0
+
+    def go_on(self, seconds: float) -> None:
+        start, pid = time.monotonic(), self._process.pid
+        os.kill(pid, signal.SIGCONT)
+        time.sleep(seconds)
+        ended, status, self.usage = os.wait4(pid, os.WNOHANG)
+        self.seconds += time.monotonic() - start
+        if not ended:
+            return os.kill(pid, signal.SIGSTOP)
         assert status == 0
-        result = json.loads(Path(folder, "run/result.json").read_bytes())
-    return result, seconds, usage
+        with self._folder as folder:
+            self.scored = json.loads(Path(folder, "run/result.json").read_bytes())["scored"]
 
 
 def flight(games: str) -> None:
@@ -40,31 +53,39 @@ def flight(games: str) -> None:
     with provider(DELAY) as environment:
         sizes = "--limit", 100, "--repeats", 2 * IN_FLIGHT // 100, "--max-turns", TURNS
         tasks = "--tasks", f"alfworld:{games}", "--concurrency", IN_FLIGHT
-        result, seconds, usage = evaluate(environment, "react", *tasks, *sizes)
+        run = Evaluation(environment, "react", *tasks, *sizes)
+        while not run.scored:
+            run.go_on(0.2)
         with urlopen(f"{environment['OPENAI_BASE_URL']}/arrivals") as answer:
             arrivals = json.load(answer)
-    assert len(arrivals) == result["scored"] * TURNS == 2 * IN_FLIGHT * TURNS
+    assert len(arrivals) == run.scored * TURNS == 2 * IN_FLIGHT * TURNS
     middle, ideal = arrivals[len(arrivals) // 10 : -len(arrivals) // 10], IN_FLIGHT / DELAY
     print(
         f"{IN_FLIGHT:,} in flight: {len(middle) / (middle[-1] - middle[0]) / ideal:.1%} of the "
-        f"ideal over the middle 80% of calls, and {len(arrivals) / seconds / ideal:.1%} from "
-        f"launch to exit. {1000 * sum(usage[:2]) / len(arrivals):.2f} ms of CPU a call, "
-        f"{usage.ru_maxrss / 1000:.0f} MB"
+        f"ideal over the middle 80% of calls, and {len(arrivals) / run.seconds / ideal:.1%} from "
+        f"launch to exit. {1000 * sum(run.usage[:2]) / len(arrivals):.2f} ms of CPU a call, "
+        f"{run.usage.ru_maxrss / 1000:.0f} MB"
     )
 
 
 def growth(what: str) -> None:
-    """Episodes of one turn: more repeats of 1,000 tasks, or more tasks."""
-    figures = []
+    """Episodes of one turn: more repeats of 1,000 tasks, or more tasks.
+
+    The two runs take turns, so that both meet the same changes in a shared machine's speed.
+    """
+    runs = {}
     with provider() as environment:
         for size in SIZES:
             tasks = size if what == "tasks" else 1_000
-            environment["TASK_COUNT"] = str(tasks)
             sizes = "--tasks", parity.TASKS, "--repeats", size // tasks, "--concurrency", 100
-            result, seconds, usage = evaluate(environment, "zero-shot", *sizes)
-            assert result["scored"] == size
-            figures.append((1000 * seconds / size, memory := usage.ru_maxrss / 1000))
-            print(f"{size:,} episodes of {tasks:,} tasks: {figures[-1][0]:.2f} ms, {memory:.0f} MB")
+            runs[size] = Evaluation(environment | {"TASK_COUNT": str(tasks)}, "zero-shot", *sizes)
+        while left := [size for size, run in runs.items() if not run.scored]:
+            for size in left:
+                runs[size].go_on(SLICE * size)
+    assert all(run.scored == size for size, run in runs.items())
+    figures = [(1000 * r.seconds / r.scored, r.usage.ru_maxrss / 1000) for r in runs.values()]
+    for size, (milliseconds, megabytes) in zip(SIZES, figures, strict=True):
+        print(f"{size:,} episodes: {milliseconds:.2f} ms each, {megabytes:.0f} MB")
     pace, memory = (after / before - 1 for before, after in zip(*figures, strict=True))
     print(f"By {what}: time an episode {pace:+.0%}, peak memory {memory:+.0%}")
 
