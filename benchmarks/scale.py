@@ -42,7 +42,8 @@ class Evaluation:
         ended, status, self.usage = os.wait4(pid, os.WNOHANG)
         self.seconds += time.monotonic() - start
         if not ended:
-            return os.kill(pid, signal.SIGSTOP)
+            os.kill(pid, signal.SIGSTOP)
+            return
         assert status == 0
         with self._folder as folder:
             self.scored = json.loads(Path(folder, "run/result.json").read_bytes())["scored"]

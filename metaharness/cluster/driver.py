@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 import ray
+from ray import cloudpickle
 from ray.exceptions import RayError
 
 from metaharness.calls.caller import Caller
-from metaharness.cluster.channel import Channel
+from metaharness.channel import Channel
 from metaharness.cluster.shipping import shipped
 from metaharness.cluster.worker import Worker, code_digest
 from metaharness.errors import InputError, Unavailable
@@ -132,7 +133,7 @@ class Cluster:
         """One worker, and another whenever it is lost."""
         for failures in count():
             actor: Any = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Worker).remote()
-            channel = Channel(self._answer)
+            channel = Channel(self._answer, cloudpickle.dumps)
             try:
                 await actor.start.remote(*start)
                 self._loads[channel] = 0

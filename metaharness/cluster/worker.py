@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from ray import cloudpickle
 
 from metaharness import agent, keys, storage
 from metaharness.calls.caller import Recorded
 from metaharness.calls.gateway import Worst, worst_case
-from metaharness.cluster.channel import Channel
+from metaharness.channel import Channel
 from metaharness.episode import run_episode
 from metaharness.errors import InputError
 from metaharness.sandbox import Sandbox
@@ -35,7 +36,7 @@ class Worker:
             raise InputError("A node has another version of metaharness than this machine.")
         keys.remember()
         self._tasks: TaskSet = pickle.loads(tasks)
-        self._sandbox, self._channel = Sandbox(sandbox), Channel(self._play)
+        self._sandbox, self._channel = Sandbox(sandbox), Channel(self._play, cloudpickle.dumps)
         self._tree = lru_cache(TREES)(
             lambda hash: asyncio.create_task(self._channel.ask(None, [], "tree", hash))
         )

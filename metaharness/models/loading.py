@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import MappingProxyType
@@ -15,6 +16,7 @@ from metaharness.models.hosted.clients import AnthropicClient, OpenAIClient
 from metaharness.models.hosted.endpoint import Endpoint
 from metaharness.models.hosted.litellm_client import LiteLLMClient
 from metaharness.models.hosted.model import HostedModel
+from metaharness.models.hosted.sender import Sender
 from metaharness.models.local.backends import with_vllm
 from metaharness.models.local.model import LocalModel
 from metaharness.models.scripted import ScriptedModel
@@ -53,13 +55,15 @@ def _openai(name: str, table: ModelTable) -> Model:
         # Several compatible servers ignore `max_completion_tokens` in silence, and then have no
         # cap. Those that want it refuse `max_tokens` aloud, and are adapted to.
         wire = chat.wire("max_tokens" if endpoint.base_url else "max_completion_tokens")
-        return HostedModel(name, table, wire, OpenAIClient(endpoint, "/chat/completions"))
+        client = Sender(partial(OpenAIClient, endpoint, "/chat/completions"))
+        return HostedModel(name, table, wire, client)
     if table.max_tokens and table.max_tokens < responses.WIRE.least_max_tokens:
         raise InputError(
             f"The Responses API needs max_tokens of {responses.WIRE.least_max_tokens} or more. "
             f'Raise it in the table of {table.model}, or set api = "chat".'
         )
-    return HostedModel(name, table, responses.WIRE, OpenAIClient(endpoint, "/responses"))
+    client = Sender(partial(OpenAIClient, endpoint, "/responses"))
+    return HostedModel(name, table, responses.WIRE, client)
 
 
 def _anthropic(name: str, table: ModelTable) -> Model:
@@ -68,7 +72,7 @@ def _anthropic(name: str, table: ModelTable) -> Model:
     if (price := table.price) and price.cache_write is None:
         price = replace(price, cache_write=price.input * ANTHROPIC_CACHE_WRITE)
         table = replace(table, price=price)
-    return HostedModel(name, table, messages.WIRE, AnthropicClient(endpoint))
+    return HostedModel(name, table, messages.WIRE, Sender(partial(AnthropicClient, endpoint)))
 
 
 def _litellm(route: str, table: ModelTable) -> Model:

@@ -50,7 +50,7 @@ SHORTEST_SECRET = 8  # anything shorter is a placeholder such as "none", and als
 class Unsupported(BadRequest):
     """The model does not take one parameter."""
 
-    def __init__(self, message: str, parameter: str) -> None:
+    def __init__(self, message: str, parameter: str = "") -> None:  # pickle sets it later
         super().__init__(message)
         self.parameter = parameter
 
