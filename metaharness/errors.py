@@ -79,6 +79,11 @@ class EpisodeOver(BaseException):
     """Unwinds an agent when its episode ends. A hook's `except Exception` does not catch it."""
 
 
+def install(extra: str) -> str:
+    """The sentence that follows "X needs Y." in a message."""
+    return f"Install metaharness with its `{extra}` extra; in a clone: pip install '.[{extra}]'"
+
+
 def nearest(name: str, valid: Iterable[str]) -> str:
     """The sentence that follows "unknown NAME." in a message."""
     names = sorted(valid)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from metaharness import agent, config, keys
 from metaharness.environments import load_tasks
-from metaharness.errors import InputError
+from metaharness.errors import InputError, install
 from metaharness.harness.sources import Harness
 from metaharness.models import ModelTable, load_model
 from metaharness.options import Options
@@ -149,7 +149,7 @@ def _allow_open_files(count: int) -> None:
 
 def _cluster(options: Options, task_set: TaskSet) -> "Cluster":
     if not find_spec("ray"):
-        raise InputError("--ray needs Ray. Install metaharness with its `ray` extra.")
+        raise InputError(f"--ray needs Ray. {install('ray')}")
     from metaharness.cluster.driver import Cluster
 
     return Cluster(options, task_set)

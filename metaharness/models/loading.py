@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from metaharness.errors import InputError, nearest
+from metaharness.errors import InputError, install, nearest
 from metaharness.models.hosted import chat, messages, responses
 from metaharness.models.hosted.clients import AnthropicClient, OpenAIClient
 from metaharness.models.hosted.endpoint import Endpoint
@@ -165,5 +165,5 @@ def _require(table: ModelTable, extra: str, *modules: str) -> None:
         if find_spec(module) is None:
             raise InputError(
                 f"{table.model.partition('/')[0]}/ models need {module}, which is not installed. "
-                f"In the metaharness checkout, run: pip install '.[{extra}]'"
+                + install(extra)
             )

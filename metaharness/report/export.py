@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from metaharness.errors import InputError, nearest
+from metaharness.errors import InputError, install, nearest
 from metaharness.report.atif import trajectory
 from metaharness.report.index import COLUMNS, Episode, episode_of, traces_in
 from metaharness.report.runs import (
@@ -44,7 +44,7 @@ def export(
     if (format := format or out.suffix.lower().lstrip(".")) not in FORMATS:
         raise InputError(f"Name the --format, or end --out in it. {nearest(format, FORMATS)}")
     if format == "parquet" and not find_spec("pyarrow"):
-        raise InputError("Parquet needs pyarrow. Install metaharness with its `data` extra.")
+        raise InputError(f"Parquet needs pyarrow. {install('data')}")
     check_out(out, folder=format == "atif")
     episodes = _episodes(root, split)
     if format == "atif":

@@ -9,7 +9,7 @@ from importlib.metadata import PackageNotFoundError, entry_points, version
 
 from metaharness import config
 from metaharness.environments import load_tasks
-from metaharness.errors import InputError, MachineError
+from metaharness.errors import InputError, MachineError, install
 from metaharness.models import load_model
 from metaharness.sandbox import Sandbox
 from metaharness.types import Record
@@ -57,7 +57,7 @@ def run_check(name: str, check: Callable[[], str]) -> Check:
 def _recipe(name: str) -> list[Check]:
     """Training depends on this package, so it comes in through an entry point."""
     if not (plugins := entry_points(group="metaharness.recipe_checks")):
-        raise InputError("The installation is out of date. In a clone: pip install '.[train]'")
+        raise InputError(f"The installation is out of date. {install('train')}")
     return [check for plugin in plugins for check in plugin.load()(name)]
 
 
@@ -92,4 +92,4 @@ def _extra(extra: str) -> str:
     try:
         return f"{EXTRAS[extra]} {version(EXTRAS[extra])}"
     except PackageNotFoundError:
-        raise InputError(f"Not installed. In a clone: pip install '.[{extra}]'") from None
+        raise InputError(f"Not installed. {install(extra)}") from None

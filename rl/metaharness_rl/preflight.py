@@ -10,10 +10,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from metaharness.errors import InputError, Refused, nearest
+from metaharness.errors import InputError, Refused, install, nearest
 from metaharness_rl import footprint
 from metaharness_rl.recipe import SCRATCH, Settings
-from metaharness_rl.versions import install, require_versions
+from metaharness_rl.versions import require_versions
 
 log = logging.getLogger("metaharness")
 

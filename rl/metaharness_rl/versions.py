@@ -4,13 +4,9 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, requires, version
 from importlib.util import find_spec
 
-from metaharness.errors import InputError
+from metaharness.errors import InputError, install
 
 SHOWN = "torch", "transformers", "trl", "peft", "accelerate"
-
-
-def install(extra: str) -> str:
-    return f"In a clone: pip install '.[{extra}]'"
 
 
 @cache
@@ -18,10 +14,10 @@ def require_versions(vllm: bool) -> str:
     """Raise if a package is missing or out of range. Gives the versions that matter most."""
     fix = install("gpu" if vllm else "train")
     if not find_spec("packaging"):  # it comes with the extra
-        raise InputError(f"Training needs the `train` extra. {fix}")
+        raise InputError(f"Training needs more packages. {fix}")
     ours = _requirements("metaharness", "train")
     if missing := [name for name in ours if not _installed(name)]:
-        raise InputError(f"Training needs the `train` extra, for {', '.join(missing)}. {fix}")
+        raise InputError(f"Training needs {', '.join(missing)}. {fix}")
     wanted = {"metaharness": ours, "trl": _requirements("trl", "")}
     wanted["trl"] |= _requirements("trl", "vllm") if vllm else {}
     if vllm:  # of its many pins, those on the packages that it shares with the trainer

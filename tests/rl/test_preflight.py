@@ -51,7 +51,7 @@ def recipe(name, *changes):
 @pytest.mark.parametrize(
     ("has", "settings", "stage", "message"),
     [
-        ({"trl": None}, [TOY], "sft", r"`train` extra, for trl\. .*'\.\[train\]'"),
+        ({"trl": None}, [TOY], "sft", r"Training needs trl\. .*'\.\[train\]'"),
         ({"trl": "1.21.0"}, [TOY], "sft", "metaharness needs trl<1.21,>=1.20, and 1.21.0 is"),
         ({"transformers": "5.25.0"}, [TOY], "sft", "trl needs transformers!=5.25.0"),
         ({"vllm": "0.9"}, [LORA], "grpo", r"trl needs vllm<.*'\.\[gpu\]'"),

@@ -19,7 +19,7 @@ import msgspec
 
 from metaharness.environments.alfworld import worker
 from metaharness.environments.alfworld.game import GameFile
-from metaharness.errors import InputError, MachineError
+from metaharness.errors import InputError, MachineError, install
 from metaharness.types import Observation
 
 MAX_WORKERS = 8
@@ -95,8 +95,8 @@ class Reference:
     def __init__(self) -> None:
         if find_spec("alfworld") is None:
             raise InputError(
-                "The reference engine needs the alfworld package. Install metaharness's `reference`"
-                " extra (pip install -e '.[reference]' in its folder), or use --engine direct."
+                "Unlike --engine direct, the reference engine needs the alfworld package. "
+                + install("reference")
             )
         self._workers: list[_Worker] = []
 

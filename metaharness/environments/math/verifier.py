@@ -10,7 +10,7 @@ import sys
 import threading
 from importlib.util import find_spec
 
-from metaharness.errors import InputError, MachineError
+from metaharness.errors import InputError, MachineError, install
 from metaharness.labels import boxed
 
 SECONDS = 10  # of CPU, so that a busy machine changes no grade
@@ -23,7 +23,7 @@ _workers: list["subprocess.Popen[str]"] = []
 
 def require_math() -> None:
     if not (find_spec("math_verify") and find_spec("bm25s")):
-        raise InputError("Math needs more packages. Install metaharness with its `math` extra.")
+        raise InputError(f"Math needs more packages. {install('math')}")
 
 
 def is_right(reply: str, answer: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from metaharness.environments.tables import grids, records
 from metaharness.environments.tables.columns import Columns
 from metaharness.environments.tables.sheet import Cells, Sheet, as_text
-from metaharness.errors import InputError
+from metaharness.errors import InputError, install
 from metaharness.types import Split
 
 HUB = "hf:"
@@ -127,4 +127,4 @@ def _as_text(path: Path) -> Iterator[None]:
 
 def _require(package: str, source: object) -> None:
     if not find_spec(package):
-        raise InputError(f"{source} needs {package}. Install metaharness with its `data` extra.")
+        raise InputError(f"{source} needs {package}. {install('data')}")
