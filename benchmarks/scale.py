@@ -47,6 +47,7 @@ class Evaluation:
         assert status == 0
         with self._folder as folder:
             self.scored = json.loads(Path(folder, "run/result.json").read_bytes())["scored"]
+            self.disk = sum(512 * path.stat().st_blocks for path in Path(folder).rglob("*"))
 
 
 def flight(games: str) -> None:
@@ -65,7 +66,8 @@ def flight(games: str) -> None:
         f"{IN_FLIGHT:,} in flight: {len(middle) / (middle[-1] - middle[0]) / ideal:.1%} of the "
         f"ideal over the middle 80% of calls, and {len(arrivals) / run.seconds / ideal:.1%} from "
         f"launch to exit. {1000 * sum(run.usage[:2]) / len(arrivals):.2f} ms of CPU a call, "
-        f"{run.usage.ru_maxrss / 1000:.0f} MB"
+        f"{run.usage.ru_maxrss / 1000:.0f} MB in the larger process, "
+        f"{run.disk / run.scored / 1000:.0f} kB of disk an episode"
     )
 
 

@@ -24,7 +24,8 @@ async def run_episode(
     trace: TraceWriter,
 ) -> Outcome:
     limits, brief = spec.limits, without_keys(environment.brief)
-    if refusal := too_long("The task", len(brief.goal) + len(brief.observation.text)):
+    texts = brief.goal, brief.instructions, brief.observation.text, *brief.observation.admissible
+    if refusal := too_long("The task", sum(map(len, texts))):
         raise MachineError(refusal)
     trace.write(Start(spec, brief))
     job = Play(harness, memory, spec.seed, brief, limits.turns, limits.free_meta, spec.learning)

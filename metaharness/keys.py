@@ -8,8 +8,8 @@ import msgspec
 
 T = TypeVar("T")
 
-NAME = re.compile(r"(API_?KEY|ACCESS_KEY|SECRET_KEY|_TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-VALUE = re.compile(r"[\w+=.~:-][\w+/=.~:-]{15,}", re.ASCII)  # not a placeholder, and not a path
+NAME = re.compile(r"(APIKEY|_KEY|_TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+VALUE = re.compile(r'((?!["\\<])[ -~]){16,}')  # the same in JSON, and no placeholder or <|token|>
 
 _known: dict[bytes, str] = {}  # each with its variable
 
@@ -17,8 +17,9 @@ _known: dict[bytes, str] = {}  # each with its variable
 def remember(*variables: str) -> None:
     """Those that are named as keys are, and these. Reading the environment each time is slow."""
     for name, value in os.environ.items():
-        if (name in variables or NAME.search(name)) and VALUE.fullmatch(value.strip()):
-            _known[value.strip().encode()] = name
+        key, named = value.strip(), name in variables or NAME.search(name)
+        if named and VALUE.fullmatch(key) and not os.path.exists(key):  # noqa: PTH110  # never raises
+            _known[key.encode()] = name
 
 
 def held_in(data: bytes) -> str | None:

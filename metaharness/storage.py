@@ -128,6 +128,7 @@ class Log:
         with self.path.open("a+b") as file:
             file.seek(0)
             whole = sum(len(line) for line in file if line.endswith(b"\n"))
-            file.truncate(whole)
+            if whole < file.tell():  # a needless truncation makes ext4 flush the file
+                file.truncate(whole)
             if not whole:
                 file.write(msgspec.json.encode({"format": FORMAT}) + b"\n")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import random
 from collections.abc import Callable, Mapping
 from itertools import count
@@ -53,7 +54,8 @@ def _storable(reply: Reply) -> Reply:
 class Gateway:
     def __init__(self, models: Mapping[str, Model], ledger: Ledger, retries: int) -> None:
         self.models, self.ledger, self._retries = models, ledger, retries
-        shared = {m.identity.get("model"): Throttle(m.requests_per_minute) for m in models.values()}
+        slowest_last = sorted(models.values(), key=lambda m: -(m.requests_per_minute or math.inf))
+        shared = {m.identity.get("model"): Throttle(m.requests_per_minute) for m in slowest_last}
         self._throttles = {role: shared[m.identity.get("model")] for role, m in models.items()}
         self._overran = False
         self._refused: Refused | None = None

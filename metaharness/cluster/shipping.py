@@ -6,7 +6,7 @@ from types import ModuleType
 
 from ray import cloudpickle
 
-from metaharness import importing
+from metaharness import importing, keys
 from metaharness.errors import InputError
 from metaharness.types import TaskSet
 
@@ -20,7 +20,7 @@ def shipped(task_set: TaskSet) -> bytes:
     try:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
-        return bytes(cloudpickle.dumps(bare))
+        data = bytes(cloudpickle.dumps(bare))
     except Exception as error:
         raise InputError(
             f"--ray cannot send these tasks to a node: {error}. Make locks, files and connections "
@@ -29,3 +29,9 @@ def shipped(task_set: TaskSet) -> bytes:
     finally:
         for name in cloudpickle.list_registry_pickle_by_value() & {m.__name__ for m in modules}:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
+    if variable := keys.held_in(data):
+        raise InputError(
+            f"--ray would send the key of {variable} to the nodes. Set it on each node, and read "
+            "it inside the environment or the grader, and not as their module loads."
+        )
+    return data

@@ -25,8 +25,10 @@ TREES = 8  # harnesses and snapshots that a worker keeps
 
 
 def code_digest() -> str:
+    """Of the code and its prompts. Shipped harnesses are sent to a node like any other."""
     package = Path(__file__).parents[1]
-    files = (path for path in sorted(package.rglob("*.py")) if "shipped" not in path.parts)
+    files = sorted(path for kind in ("py", "j2") for path in package.rglob(f"*.{kind}"))
+    files = [path for path in files if "shipped" not in path.relative_to(package).parts]
     return storage.digest([path.read_bytes() for path in files])
 
 

@@ -75,11 +75,13 @@ def load(argument: str) -> TaskSet:
     if len({split == "all" for split, _ in rows.values()}) != 1:
         raise InputError(f"{factory}() must give tasks either in splits or as `unsplit`.")
 
+    make = made.environment  # `open` is sent to a cluster's nodes, and `made` need not be
+
     @asynccontextmanager
     async def open(task: Task) -> AsyncIterator[_UserEnvironment]:
         environment = _UserEnvironment()
         try:
-            await environment.start(made.environment, msgspec.json.decode(rows[task.id][1]))
+            await environment.start(make, msgspec.json.decode(rows[task.id][1]))
             yield environment
         finally:
             await environment.close()

@@ -114,7 +114,6 @@ async def open_bench(
     given = model if isinstance(model, Mapping) else {"policy": model}
     tables = config.model_tables()
     tables |= {each.model: each for each in given.values() if isinstance(each, ModelTable)}
-    keys.remember(*(table.key_env or "" for table in tables.values()))
     bound = {role: m.model if isinstance(m, ModelTable) else m for role, m in given.items()}
     models = _bind_roles(bound, proposer, tables, options)
     others = [_policy(name, tables, options) for name in also]
@@ -185,6 +184,7 @@ def _policy(name: str, tables: Mapping[str, ModelTable], options: Options) -> Mo
 
 
 def load_for(name: str, tables: Mapping[str, ModelTable], options: Options) -> Model:
+    keys.remember(*(table.key_env or "" for table in tables.values()))
     model = load_model(name, tables)
     if model.price is None and (options.budget_usd is not None or options.max_episode_usd):
         raise InputError(

@@ -19,7 +19,7 @@ from metaharness.evaluation.playing import play, together
 from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import stamped
 from metaharness.harness.sources import Harness, Tree
-from metaharness.harness.trees import check_files, read_folder, write_folder
+from metaharness.harness.trees import check_snapshot, read_folder, write_folder
 from metaharness.host.doors import Doors
 from metaharness.keys import without_keys
 from metaharness.traces.events import Answered, End, Noted, Start
@@ -130,7 +130,7 @@ class Learner:
 
         async def checked(job: Job, host: Host) -> Files | None:
             files = await bench.runner(self.harness)(job, host)
-            check_files(files or {})
+            check_snapshot(files or {})
             ids = (episode.task for episode in episodes)
             return stamped(self.memory.files, files or {}, bench.task_set, ids)
 

@@ -14,7 +14,7 @@ from metaharness.agent.blueprint import Blueprint, load_blueprint
 from metaharness.agent.memory import bank_in, examples_in
 from metaharness.errors import BrokenHarness, InputError, nearest
 from metaharness.harness.repository import TAGS, find_repository, find_tree, memory_of, read_tree
-from metaharness.harness.trees import check_files, check_harness, read_folder, tree_hash
+from metaharness.harness.trees import check_harness, check_snapshot, read_folder, tree_hash
 from metaharness.types import Files
 
 MEMORY = "memory/"  # in a harness's folder, its snapshot; no part of the harness itself
@@ -78,7 +78,7 @@ def load_harness(name: str, memory_folder: Path | None = None) -> tuple[Harness,
         }
         memory = read_memory(memory_folder) if memory_folder else memory or own
         check_harness(files)
-        check_files(memory)
+        check_snapshot(memory)
         harness = Harness(files)
         bank_in(memory, harness.blueprint.settings.bpe)
         examples_in(memory)

@@ -65,12 +65,20 @@ def read_folder(folder: Path) -> Files:
 
 
 def check_harness(files: Files) -> None:
-    check_files(files)
-    if (size := sum(map(len, files.values()))) > HARNESS or len(files) > HARNESS_FILES:
+    _check_within(files, "A harness", HARNESS, HARNESS_FILES)
+
+
+def check_snapshot(files: Files) -> None:
+    _check_within(files, "A memory", SNAPSHOT, SNAPSHOT_FILES)
+
+
+def _check_within(files: Files, what: str, most_bytes: int, most_files: int) -> None:
+    if (size := sum(map(len, files.values()))) > most_bytes or len(files) > most_files:
         raise BrokenHarness(
-            f"It has {size:,} bytes in {len(files):,} files. A harness may have {mib(HARNESS)} in "
-            f"{HARNESS_FILES:,}."
+            f"{what} may have {mib(most_bytes)} in {most_files:,} files, and this one has "
+            f"{size:,} bytes in {len(files):,}."
         )
+    check_files(files)
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from metaharness import api
+from metaharness.cluster.worker import Worker
 from tests.cli.test_kill import wander
 from tests.scenes import (
     MODEL,
@@ -92,7 +93,12 @@ def test_all_nodes_share_one_budget_and_one_rate_limit(provider, cluster):
     times, play = [], script("look")
     provider.policy = lambda request: times.append(time.monotonic()) or play(request)
     Path("metaharness.toml").write_text(f'[models.m]\nmodel="{MODEL}"\nrequests_per_minute=600')
-    arguments = "eval", "react", "--tasks", environment("games", tasks="unsplit=range(8)")
+    arguments = (
+        "eval",
+        "react",
+        "--tasks",
+        environment("games", tasks="unsplit=(n for n in range(8))"),
+    )
     done = cli(*arguments, "--model", "m", "--ray", cluster.address, "--budget-calls", 30, "--json")
     assert json.loads(done.stdout)["stop_reason"] == "budget"
     assert len(times) == 30 and times[-1] - times[9] > 1.5  # 20 gaps of 0.1 s, less any lateness
@@ -107,6 +113,14 @@ def test_what_cannot_work_is_refused_before_a_call(provider, cluster):
     absent = cli(*arguments, "127.0.0.1:9", "--tasks", "household")
     assert unsent.returncode == absent.returncode == 2 and not provider.requests
     assert "cannot send these tasks" in unsent.stderr and "No Ray cluster" in absent.stderr
+    edit("games.py", "threading.Lock()", "__import__('os').environ['OPENAI_API_KEY']")
+    leaky = cli(*arguments, cluster.address, "--tasks", tasks)
+    assert leaky.returncode == 2 and "would send the key of" in leaky.stderr
+
+
+async def test_a_node_with_other_code_is_refused():
+    with pytest.raises(api.InputError, match="another version"):
+        await Worker().start("0" * 64, b"", "none")
 
 
 def test_a_node_killed_midway_loses_and_doubles_nothing(provider, cluster):

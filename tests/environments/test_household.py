@@ -9,6 +9,7 @@ from metaharness.environments.alfworld.game import TASK_TYPES, parse, read
 from metaharness.environments.alfworld.simulation import Simulation
 from metaharness.environments.household.generator import generate
 from metaharness.errors import InputError
+from tests.environments.alfworld.kitchen import write_game
 from tests.environments.alfworld.players import expert
 
 TASKS = household.load()
@@ -51,7 +52,7 @@ async def test_every_game_scores_only_once_it_is_won(files):
 
 def test_a_game_is_the_same_in_both_grammars(tmp_path):
     current, legacy = (
-        parse(read(household.write_game(TASKS.tasks[0], tmp_path / grammar, grammar)), grammar)
+        parse(read(write_game(TASKS.tasks[0], tmp_path / grammar, grammar)), grammar)
         for grammar in ("current", "legacy")
     )
     assert (current.task, current.relations) == (legacy.task, legacy.relations)
@@ -60,7 +61,7 @@ def test_a_game_is_the_same_in_both_grammars(tmp_path):
 
 def test_unknown_names_are_refused(tmp_path):
     with pytest.raises(InputError, match="Unknown grammar 'old'"):
-        household.write_game(TASKS.tasks[0], tmp_path, "old")
+        write_game(TASKS.tasks[0], tmp_path, "old")
     with pytest.raises(InputError, match="Unknown task type 'juggle'"):
         generate("juggle", 0)
     with pytest.raises(InputError, match="Unknown engine 'fast'"):

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from metaharness import api
+from metaharness import api, keys
 from metaharness.api import InputError
+from metaharness.bpe import BPE
 from tests.mocks import Failure
-from tests.scenes import colours, environment, git, harness, run, script
+from tests.scenes import MODEL, colours, environment, git, harness, run, script
 from tests.search.conftest import search  # noqa: F401
 
 SLIP = "import os; action += os.environ['OPENAI_API_KEY']"
@@ -59,3 +60,28 @@ def test_a_proposer_has_a_key_only_if_it_is_lent_and_cannot_commit_it(search, pr
     Path(result.run_dir, "workspace/HYPOTHESIS.md").unlink()  # the proposer's own file
     committed = git("-C", result.repository, "log", "--all", "--patch")
     assert provider.key not in committed + everything_written()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_key"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", "/k7MDENG+bPxRfiCYEXAMPLE", True),
+        ("DB_PASSWORD", "a long p@ssword #1!", True),
+        ("GROQ_KEY", "12|abcdefghijklmnop", True),
+        ("EOS_TOKEN", "<|end_of_sentence|>", False),
+        ("SIGNING_KEY", __file__, False),
+    ],
+)
+def test_what_is_taken_for_a_key(monkeypatch, name, value, is_key):
+    monkeypatch.setattr(keys, "_known", {})
+    monkeypatch.setenv(name, value)
+    keys.remember()
+    assert (value not in keys.without_keys(f"It is {value}.")) == is_key
+
+
+def test_a_consolidation_by_itself_masks_keys(provider, monkeypatch):
+    monkeypatch.setattr(keys, "_known", {})
+    provider.policy = lambda request: f"I found {provider.key}"
+    BPE("state", bank="bank").note("Look in the fridge first.")
+    api.experience.consolidate(MODEL, "bank")
+    assert "I found [key]" in everything_written() and provider.key not in everything_written()

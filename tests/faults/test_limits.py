@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from metaharness import limits
 from metaharness.api import InputError
 from tests.mocks import Answer
-from tests.scenes import colours, edit, environment, harness, run, script, traces, write_rows
+from tests.scenes import MODEL, colours, edit, environment, harness, run, script, traces, write_rows
 
 LONG = "x " * (limits.TEXT // 2 + 1)
 
@@ -52,3 +53,19 @@ def test_a_template_past_the_limit_is_refused(provider):
     with pytest.raises(InputError, match="its output passes 10,000,000 characters"):
         run("h", colours())
     assert not provider.requests
+
+
+def test_a_memory_past_the_limit_is_refused(provider):
+    Path("memory").mkdir()
+    with Path("memory/big").open("wb") as file:
+        file.truncate(limits.SNAPSHOT + 1)
+    with pytest.raises(InputError, match="A memory may have 128 MiB in 20,000"):
+        run("zero-shot", colours(), memory=Path("memory"))
+
+
+def test_a_rate_limit_holds_whichever_role_names_the_model_last(provider):
+    times = []
+    provider.policy = lambda request: times.append(time.monotonic()) or "red"
+    Path("metaharness.toml").write_text(f'[models.m]\nmodel="{MODEL}"\nrequests_per_minute=300')
+    run("zero-shot", colours(dev=12), "m", role=(f"consolidator={MODEL}",))
+    assert len(times) == 12 and times[-1] - times[6] > 0.5  # five gaps of 0.2 s, less any lateness

@@ -1,9 +1,6 @@
 """Generated games of ALFWorld's six task types, which need no download."""
 
 from itertools import cycle, islice
-from pathlib import Path
-
-import msgspec
 
 from metaharness.environments.alfworld.environment import MAX_TURNS, Engine
 from metaharness.environments.alfworld.game import TASK_TYPES
@@ -28,12 +25,3 @@ def load(engine: str = "direct") -> TaskSet:
         fingerprint=FINGERPRINT,
         max_turns=MAX_TURNS,
     )
-
-
-def write_game(task: Task, folder: Path, grammar: str = "current") -> Path:
-    """Write a task as `folder/game.tw-pddl`, in the `current` or the `legacy` grammar."""
-    content = msgspec.json.encode(generate(task.group, task.id, grammar))
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / "game.tw-pddl"
-    path.write_bytes(content)
-    return path

@@ -4,8 +4,6 @@ Failures are classed by status, type and code. The words of a message are only e
 """
 
 import math
-import os
-import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +12,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
 
+from metaharness import keys
 from metaharness.errors import BadRequest, ContextOverflow, ModelError, Refused, Unavailable
 
 NO_CREDIT = {
@@ -43,7 +42,6 @@ STATUS_OF = {
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
 }
-SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASSWORD")
 SHORTEST_SECRET = 8  # anything shorter is a placeholder such as "none", and also an ordinary word
 
 
@@ -127,11 +125,10 @@ class Endpoint:
         """A sentence for the user, with no key in it."""
         place = f" at {urlsplit(self.base_url).netloc.rpartition('@')[2]}" if self.base_url else ""
         text = str(detail or "")
-        # Servers echo keys. litellm picks its own from the environment, so hide all of those too.
-        secrets = [value for name, value in os.environ.items() if SECRET_VARIABLE.search(name)]
-        for secret in [self.key or "", *secrets]:
-            if len(secret) >= SHORTEST_SECRET:
-                text = text.replace(secret, "[key]")
+        if self.key and len(self.key) >= SHORTEST_SECRET:  # servers echo keys
+            text = text.replace(self.key, "[key]")
+        keys.remember()  # litellm picks its own from the environment
+        text = keys.masked(text.encode(errors="replace")).decode()
         text = " ".join(text.split())[:500].rstrip(".")
         return f"{self.model}{place} {what}{': ' if text else ''}{text}."
 

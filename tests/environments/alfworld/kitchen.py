@@ -1,5 +1,6 @@
 """A small game, written out, with the oddities that real games have and generated ones lack."""
 
+import msgspec
 from msgspec.structs import replace
 
 from metaharness.environments.alfworld.game import parse
@@ -37,3 +38,11 @@ PROBLEM = """(define (problem kitchen) (:domain alfred) (:objects)
 def kitchen(grammar="current"):
     file = replace(generate("pick_and_place_simple", 0, grammar), pddl_problem=PROBLEM)
     return Simulation(parse(file, "kitchen"))
+
+
+def write_game(task, folder, grammar="current"):
+    """A generated game as a file, in the `current` or the `legacy` grammar."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "game.tw-pddl"
+    path.write_bytes(msgspec.json.encode(generate(task.group, task.id, grammar)))
+    return path

@@ -15,6 +15,7 @@ from metaharness.environments.alfworld import load, reference
 from metaharness.environments.alfworld.game import parse, read
 from metaharness.environments.alfworld.simulation import Simulation
 from metaharness.errors import InputError, MachineError
+from tests.environments.alfworld.kitchen import write_game
 from tests.environments.alfworld.players import expert, explorer
 
 # The real worker loop around an engine that answers with its process id, so that these tests of
@@ -73,7 +74,7 @@ async def ended(process_id):
 async def test_both_engines_agree_on_household_games_of_every_type(need, tmp_path):
     need(find_spec("alfworld"), "the reference engine needs the `reference` extra")
     for number, task in enumerate(household.load().tasks[:6]):
-        household.write_game(task, tmp_path / str(number), ("current", "legacy")[number % 2])
+        write_game(task, tmp_path / str(number), ("current", "legacy")[number % 2])
     tasks = load(tmp_path, "reference")
 
     async def compare(task):

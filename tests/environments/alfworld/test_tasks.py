@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from metaharness.environments.alfworld import load
-from metaharness.environments.household import write_game
 from metaharness.errors import InputError
 from metaharness.types import Task
+from tests.environments.alfworld.kitchen import write_game
 
 HEAT = "pick_heat_then_place_in_recep"
 GAME = f"{HEAT}-Egg-None-Fridge-1/trial_1"
