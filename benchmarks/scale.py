@@ -66,7 +66,7 @@ def flight(games: str) -> None:
         f"{IN_FLIGHT:,} in flight: {len(middle) / (middle[-1] - middle[0]) / ideal:.1%} of the "
         f"ideal over the middle 80% of calls, and {len(arrivals) / run.seconds / ideal:.1%} from "
         f"launch to exit. {1000 * sum(run.usage[:2]) / len(arrivals):.2f} ms of CPU a call, "
-        f"{run.usage.ru_maxrss / 1000:.0f} MB in the larger process, "
+        f"{run.usage.ru_maxrss / 1024:.0f} MiB in the larger process, "
         f"{run.disk / run.scored / 1000:.0f} kB of disk an episode"
     )
 
@@ -86,9 +86,9 @@ def growth(what: str) -> None:
             for size in left:
                 runs[size].go_on(SLICE * size)
     assert all(run.scored == size for size, run in runs.items())
-    figures = [(1000 * r.seconds / r.scored, r.usage.ru_maxrss / 1000) for r in runs.values()]
-    for size, (milliseconds, megabytes) in zip(SIZES, figures, strict=True):
-        print(f"{size:,} episodes: {milliseconds:.2f} ms each, {megabytes:.0f} MB")
+    figures = [(1000 * r.seconds / r.scored, r.usage.ru_maxrss / 1024) for r in runs.values()]
+    for size, (pace, memory) in zip(SIZES, figures, strict=True):
+        print(f"{size:,} episodes: {pace:.2f} ms each, start-up included, {memory:.0f} MiB")
     pace, memory = (after / before - 1 for before, after in zip(*figures, strict=True))
     print(f"By {what}: time an episode {pace:+.0%}, peak memory {memory:+.0%}")
 
