@@ -1,5 +1,6 @@
 """Reads a trace back."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,25 +58,30 @@ def _restored(stored: Message | int | tuple[int, int, str], seen: list[Message])
 def read_trace(path: str | Path) -> Trace:
     if not Path(path).is_file() or Path(path).suffix == ".json":
         raise InputError(f"There is no trace at {path}.")
-    return Trace(tuple(Log(Path(path)).read(Event)))
+    return Trace(tuple(_checked_events(Path(path))))
 
 
 def read_whole_or_part(path: Path) -> tuple[Trace, str]:
     """A trace as far as it can be read, and what is wrong with the rest."""
-    events, messages, damage = list[Event](), 0, ""
+    events, damage = list[Event](), ""
     try:
-        for event in Log(path).read(Event):
-            if not events and not isinstance(event, Start):
-                raise InputError(f"{path} is damaged: its start is gone.")
-            for each in event.messages if isinstance(event, Asked) else ():
-                number = each[0] if isinstance(each, tuple) else each
-                if isinstance(number, int) and not 0 <= number < messages:
-                    raise InputError(f"{path} is damaged: a prompt refers to a line that is gone.")
-                messages += not isinstance(each, int)
-            events.append(event)
-    except (InputError, OSError, UnicodeDecodeError) as error:
+        events.extend(_checked_events(path))
+    except (InputError, OSError) as error:
         damage = str(error).replace(f"{path.parent}/", "")
     return Trace(tuple(events)), damage
+
+
+def _checked_events(path: Path) -> Iterator[Event]:
+    messages = 0
+    for index, event in enumerate(Log(path).read(Event)):
+        if index == 0 and not isinstance(event, Start):
+            raise InputError(f"{path} is damaged: its start is gone.")
+        for each in event.messages if isinstance(event, Asked) else ():
+            number = each[0] if isinstance(each, tuple) else each
+            if isinstance(number, int) and not 0 <= number < messages:
+                raise InputError(f"{path} is damaged: a prompt refers to a line that is gone.")
+            messages += not isinstance(each, int)
+        yield event
 
 
 def read_outcome(path: Path) -> Outcome | None:

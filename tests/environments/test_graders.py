@@ -54,7 +54,8 @@ def test_a_grader(grader, label, right, wrong):
 
 
 @pytest.mark.parametrize(
-    ("grader", "label"), [("numeric", "1,234"), ("numeric", "1 1/2"), ("regex", "(")]
+    ("grader", "label"),
+    [*(("numeric", label) for label in ("1,234", "1 1/2", "1/0", "1e999")), ("regex", "(")],
 )
 def test_a_label_that_its_grader_cannot_use_is_named(grader, label):
     with pytest.raises(InputError, match=r"a\.jsonl, line 1: its label"):

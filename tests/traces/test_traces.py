@@ -59,3 +59,12 @@ def test_the_opening_of_a_rebuilt_prompt_is_stored_once(provider):
     assert (
         read_trace(path).requests()[-1].messages[1].content == provider.requests[-1].messages[1][1]
     )
+
+
+def test_a_trace_that_has_lost_a_prompt_is_refused_by_name(provider):
+    provider.policy = script("look", "win")
+    (path,) = Path(run("react", environment("game")).run_dir).glob("episodes/*/*")
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if "You are an agent" not in line))
+    with pytest.raises(InputError, match=f"{path.name} is damaged: a prompt refers to a line"):
+        read_trace(path)

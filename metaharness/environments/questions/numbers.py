@@ -54,7 +54,7 @@ def with_points(labels: Collection[str]) -> dict[str, str]:
 def fault(label: str) -> str:
     if "," in label or not re.fullmatch(NUMBER, label):
         return f"its label {label!r} is no number, or could be two. Write it as 1234.5 is written."
-    return ""
+    return "" if math.isfinite(_values(label)[0]) else f"its label {label!r} has no finite value."
 
 
 def _decimal_marks(text: str) -> list[str]:
