@@ -160,8 +160,9 @@ async def carry_out(plan: Plan, run: Run, folder: Path, online: bool = False) ->
             with progress_bar(plan.split, len(episodes), run.ledger) as bar:
                 await play(run, harness, learner.memory, episodes, folder, bar)
     learner.warn()
-    if harness.blueprint.settings.examples.count and not learner.memory.files:
-        log.warning("The harness had no examples to show. Give it train tasks, or --split dev.")
+    unsplit = split == "all" and bench.task_set.labelled and harness.blueprint.keeps_examples
+    if (harness.blueprint.settings.examples.count or unsplit) and not learner.memory.files:
+        log.warning("The harness had no examples. Give it train tasks, or --split dev.")
     keep_snapshot(run, learner.memory)
     about = {"split": plan.split, "online": online, "seen": plan.seen}
     about |= {"harness": harness.hash, "memory": learner.memory.hash}

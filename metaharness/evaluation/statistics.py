@@ -63,12 +63,11 @@ def detectable_gain(ids: Collection[str], repeats: int) -> float | None:
 
 def sensitivity(ids: Collection[str], repeats: int, split: str) -> tuple[int, str]:
     """What to tell the user before these tasks are paid for, with its logging level."""
+    tasks = f"{len(ids)} tasks" if split == "all" else f"{len(ids)} {split} tasks"
     if (gain := detectable_gain(ids, repeats)) is None:
-        return logging.WARNING, (
-            f"{len(ids)} {split} tasks are too few to confirm any difference. Give it more tasks."
-        )
+        return logging.WARNING, f"{tasks} are too few to confirm any difference. Add more tasks."
     return logging.INFO, (
-        f"{len(ids)} {split} tasks can confirm a difference of about {100 * gain:.0f} points. A "
+        f"{tasks} can confirm a difference of about {100 * gain:.0f} points. A "
         "smaller one may well be inconclusive; more tasks or --repeats would narrow that."
     )
 

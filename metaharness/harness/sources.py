@@ -76,11 +76,13 @@ def load_harness(name: str, memory_folder: Path | None = None) -> tuple[Harness,
             for path in [*files]
             if path.startswith(MEMORY)
         }
-        memory = read_memory(memory_folder) if memory_folder else memory or own
         check_harness(files)
-        check_snapshot(memory)
         harness = Harness(files)
-        bank_in(memory, harness.blueprint.settings.bpe)
+        settings = harness.blueprint.settings
+    with named(f"--memory {memory_folder}" if memory_folder else name):
+        memory = read_memory(memory_folder) if memory_folder else memory or own
+        check_snapshot(memory)
+        bank_in(memory, settings.bpe)
         examples_in(memory)
     return harness, Tree(memory)
 

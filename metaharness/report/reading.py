@@ -101,7 +101,10 @@ def pair(first: str, second: str | None) -> tuple[Entry, Entry]:
     if second is not None:
         return load_entry(first), load_entry(second)
     if is_search(first):
-        return load_entry(f"{first}/baseline"), load_entry(first)
+        baseline, best = load_entry(f"{first}/baseline"), load_entry(first)
+        if baseline.name == best.name:
+            raise InputError(f"The best of {first} is its baseline. Name a candidate as SEARCH/N.")
+        return baseline, best
     if parent := _parent(after := load_entry(first)):
         return parent, after
     raise InputError(f"{first} has no parent. Name a second one to compare with.")

@@ -12,6 +12,7 @@ from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import RESULT
 from metaharness.evaluation.folder import MANIFEST, RUNS, SPEND, Manifest, in_use, run_holding
 from metaharness.evaluation.looks import log_reading
+from metaharness.report.history import is_search, load_search
 from metaharness.report.index import open_index, stamp_of
 from metaharness.traces.reader import Trace, read_trace
 from metaharness.types import Record
@@ -42,10 +43,12 @@ class Standing:
 
 
 def locate(name: str | Path) -> Path:
-    """A folder, or the name of a run in the default one."""
+    """A folder, or the name of a run in the default one, or of a search."""
     for folder in (Path(name).expanduser(), RUNS / name):
         if folder.is_dir():
             return folder.resolve()
+    if is_search(str(name)) and (found := load_search(str(name)).folder):
+        return found.resolve()
     raise InputError(f"There is no folder {name}. Name a run's folder, or a folder of runs.")
 
 

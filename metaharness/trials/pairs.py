@@ -7,6 +7,7 @@ from typing import Any
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluate import EvalResult, Plan, carry_out, plan_evaluation
 from metaharness.evaluation.folder import Run, fixed_settings
+from metaharness.evaluation.splits import in_split
 from metaharness.evaluation.statistics import Gain, paired_gain, sensitivity
 from metaharness.harness.sources import named
 from metaharness.trials.subjects import Subject
@@ -17,10 +18,15 @@ SIDES = "before", "after"  # their folders in the run
 
 
 async def plan_pair(bench: Bench, subjects: Sequence[Subject], split: str | None) -> list[Plan]:
+    """Unlike `eval`, a trial chooses, so by default it keeps off what a search would seal."""
+    if split is None and in_split(bench.task_set.tasks, "all"):
+        split = "dev"
     plans = []
     for subject in subjects:
         with named(subject.name):
             plans.append(await plan_evaluation(bench, subject.harness, subject.memory, split))
+        if seen := plans[-1].seen:
+            log.warning(f"{subject.name} has learned from {seen} of these tasks: a fit score.")
     return plans
 
 

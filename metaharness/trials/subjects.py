@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from metaharness.errors import InputError
 from metaharness.evaluation.folder import Manifest, run_holding
 from metaharness.harness.sources import Harness, Tree, load_harness, read_memory
 from metaharness.options import Options
@@ -28,8 +27,6 @@ def load_subjects(first: str, second: str | None, memory: Path | None) -> tuple[
         before, after = (Subject(name, *load_harness(name, memory)) for name in (first, second))
     else:
         before, after = (_subject(entry, memory) for entry in pair(first, None))
-        if before.name == after.name:
-            raise InputError(f"The best of {first} is its baseline. Name a candidate as SEARCH/N.")
     return before, after
 
 

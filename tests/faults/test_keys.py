@@ -42,6 +42,13 @@ def test_no_key_reaches_a_trace_a_report_a_prompt_or_the_sandbox(provider):
     assert provider.key not in text and provider.key[::-1] not in text
 
 
+def test_a_memory_that_holds_a_key_is_refused_by_its_own_name(provider):
+    Path("kept").mkdir()
+    Path("kept/a.txt").write_text(provider.key)
+    with pytest.raises(InputError, match=r"--memory kept: a\.txt holds the key"):
+        run("bpe", "household", memory=Path("kept"))
+
+
 def test_a_harness_that_holds_a_key_is_refused(provider):
     harness(notes_md=f"Use {provider.key}.")
     with pytest.raises(InputError, match=r"notes\.md holds the key of \w+_API_KEY"):

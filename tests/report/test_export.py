@@ -9,7 +9,18 @@ from pyarrow.parquet import read_table
 from metaharness import api
 from metaharness.api import InputError
 from tests.mocks import Call, Failure
-from tests.scenes import cli, colour_of, colours, edit, environment, harness, run, script
+from tests.scenes import (
+    MODEL,
+    cli,
+    colour_of,
+    colours,
+    edit,
+    environment,
+    git,
+    harness,
+    run,
+    script,
+)
 
 VALIDATE = """
 import sys
@@ -54,6 +65,18 @@ def test_damage_is_read_afresh_and_stops_nothing(provider, caplog):
     assert api.export("traces", "e.csv").episodes == 6
     assert Path("e.csv").read_text().count('"damaged"') == 1 and "Left out a run" in caplog.text
     assert api.export("traces", "atif", format="atif").episodes == 5
+
+
+def test_a_search_is_found_by_the_name_that_it_was_given(provider):
+    provider.policy = colour_of
+    git("init")
+    strategy = api.Strategy(iterations=0)
+    result = api.search("zero-shot", colours(), MODEL, "knobs", strategy=strategy)
+    assert result.name != Path(result.run_dir).name
+    api.export(result.name, "named.csv")
+    api.export(result.run_dir, "folder.csv")
+    assert Path("named.csv").read_text() == Path("folder.csv").read_text()
+    assert "is its baseline" in cli("diff", result.name).stderr
 
 
 def test_what_cannot_be_exported_is_named(provider):
