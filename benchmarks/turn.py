@@ -23,7 +23,7 @@ from metaharness.evaluation.splits import sample
 from metaharness.types import Task, TaskSet
 
 MODEL, TURNS, AT_ONCE, ROUNDS = "gpt-4.1", 30, 8, 9
-SHORT, LONG = 8, 72  # episodes
+SHORT, LONG = 24, 88  # episodes; even the short run starts every sandbox worker
 SYSTEM = (Path(__file__).parents[1] / "harnesses/react/system.md.j2").read_text()
 
 
