@@ -42,7 +42,7 @@ def viewing(browser: Browser, run: str, address: str = "") -> Iterator[tuple[Pag
     with open_server(run, 0) as server, browser.new_page() as page:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         page.set_default_timeout(600_000)
-        page.goto(f"http://127.0.0.1:{server.server_port}/#{address}")
+        page.goto(f"{server.url}#{address}")
         drawn = """() => new Promise(function look(done) {
           document.querySelector("main[data-shown]")
             ? requestAnimationFrame(() => done(performance.now())) : setTimeout(look, 1, done);

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from metaharness.calls import interrupts
 from metaharness.calls.caller import Calls
 from metaharness.calls.judging import settled
 from metaharness.errors import MachineError
@@ -34,6 +35,8 @@ async def run_episode(
         outcome = replace(outcome, score=0.0)
     elif outcome.stop != "errored":
         outcome = await graded(outcome, environment, caller)
+    if outcome.stop == "bad_request":  # an outage can look the same
+        outcome = replace(outcome, stop="errored", score=None, owner="provider", rejected=True)
     trace.write(End(outcome))
     return outcome
 
@@ -41,6 +44,7 @@ async def run_episode(
 async def graded(outcome: Outcome, environment: Environment, caller: Calls) -> Outcome:
     try:
         grade = await settled(await environment.grade(), caller)
+        await interrupts.hold()  # Ctrl-C may have ended a grader's own process
     except MachineError as error:
         return replace(outcome, stop="errored", score=None, owner="machine", detail=str(error))
     score = 0.0 if outcome.owner == "harness" else grade.score

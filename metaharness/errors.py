@@ -55,6 +55,13 @@ class Unavailable(ModelError):
         self.retry_after = retry_after
 
 
+class OverLimit(Unavailable):
+    """A reply took too long, or was too large. It may have been billed, and so may the next."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, billable=True)
+
+
 class Refused(ModelError):
     """No call can succeed until the user acts: a bad key, no credit, an unknown model."""
 

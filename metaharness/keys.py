@@ -2,24 +2,58 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
-NAME = re.compile(r"(APIKEY|_KEY|_TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+SECRET = re.compile(
+    r"(API_?KEY|(SECRET|ACCESS|PRIVATE)_KEY|(API|AUTH|ACCESS)_TOKEN|SECRET|PASSWORD)$", re.I
+)
+# Many settings end like this too, so the value must look random.
+MAYBE = re.compile(r"_(KEY|TOKEN)$", re.I)
+ORDINARY = re.compile(
+    r"(PARTITION|SORT|RANGE|PRIMARY|FOREIGN|SHARD|ROUTING|CACHE|OBJECT|S3|ROW|IDEMPOTENCY|PUBLIC"
+    r"|PAGE|NEXT|GPG)_(KEY|TOKEN)$",
+    re.I,
+)
+RANDOM = re.compile(r"[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-|([a-z][A-Z]+\d|\d[a-z]+[A-Z]).*\d")
 VALUE = re.compile(r'((?!["\\<])[ -~]){16,}')  # the same in JSON, and no placeholder or <|token|>
+# What OpenAI, Anthropic, GitHub, GitLab, Slack, Hugging Face, Groq, Google and AWS issue.
+ISSUED = re.compile(
+    r"\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|gsk_|AIza)(?=[\w-]*[\dA-Z])[\w-]{20,}"
+    r"|\bA[KS]IA[A-Z\d]{16}\b|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
+)
 
 _known: dict[bytes, str] = {}  # each with its variable
+_labels: set[str] = set()
 
 
 def remember(*variables: str) -> None:
     """Those that are named as keys are, and these. Reading the environment each time is slow."""
     for name, value in os.environ.items():
-        key, named = value.strip(), name in variables or NAME.search(name)
-        if named and VALUE.fullmatch(key) and not os.path.exists(key):  # noqa: PTH110  # never raises
+        key = value.strip()
+        maybe = MAYBE.search(name) and not ORDINARY.search(name) and RANDOM.search(key)
+        named = name in variables or SECRET.search(name) or maybe
+        if named and VALUE.fullmatch(key) and key not in _labels and not os.path.exists(key):  # noqa: PTH110  # never raises
             _known[key.encode()] = name
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether to keep a variable from another program, which is safe to do in doubt."""
+    named = SECRET.search(name) or (MAYBE.search(name) and not ORDINARY.search(name))
+    login = re.search(r"://[^/\s]*:[^/\s]*@", value) and not name.lower().endswith("_proxy")
+    return bool(named or login or ISSUED.search(value) or held_in(os.fsencode(value)))
+
+
+def spare(labels: Iterable[str]) -> None:
+    """A right answer is no key, whatever variable holds it too: masking it would change scores."""
+    values = {value.strip() for value in os.environ.values()}
+    for label in values.intersection(labels):
+        _labels.add(label)
+        _known.pop(label.encode(), None)
 
 
 def held_in(data: bytes) -> str | None:
@@ -38,3 +72,9 @@ def without_keys(value: T) -> T:
     """A text or a struct."""
     data = msgspec.json.encode(value)
     return msgspec.json.decode(masked(data), type=type(value)) if held_in(data) else value
+
+
+def scrubbed(text: str) -> str:
+    """Also without what has the form of a key, for a process that is not given its agent's."""
+    remember()
+    return ISSUED.sub("[key]", masked(text.encode(errors="replace")).decode())

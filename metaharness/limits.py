@@ -4,6 +4,8 @@ MIB = 1 << 20
 
 TEXT = 5_000_000  # characters in a reply, an observation or a task: over a million tokens
 TEMPLATE = 2 * TEXT  # characters that a template writes
+TEMPLATE_MEMORY = 128 * MIB  # all the values that it makes on the way
+BODY = 64 * MIB  # what a server sends for one call, once it is decompressed
 MESSAGE = 32 * MIB  # a request, an action or a note from a harness's own code, as JSON
 HARNESS, HARNESS_FILES = 16 * MIB, 2_000
 SNAPSHOT, SNAPSHOT_FILES = 128 * MIB, 20_000

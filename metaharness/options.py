@@ -103,6 +103,10 @@ class Strategy:
     proposals: int = _option(1, "Proposals a round, written and raced side by side.", 1, 16)
     guidance: str = _option("", "Your own words for the proposer.")
     proposer_key: Sequence[str] = _option((), "The variable of a key that a command: may have.")
+    proposer_path: Sequence[str] = _option(
+        (), "A file or folder that a command: may read and write."
+    )
+    unconfined: bool = _option(False, "Let a command: reach everything. The verdict is unsealed.")
     evidence: Literal["scores", "summaries", "traces"] = _option(
         "traces", "What the proposer sees of train episodes."
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from metaharness import syncing
 from metaharness.errors import InputError
 from metaharness.keys import masked
 
@@ -55,7 +56,9 @@ def save(path: Path, value: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     partial.write_bytes(dumps(value))
+    syncing.now(partial)
     partial.replace(path)
+    syncing.soon(path.parent)
 
 
 def load(path: Path, schema: Any) -> Any:
@@ -70,10 +73,13 @@ def ignored_folder(path: Path) -> Path:
 
 
 class Log:
-    """Append-only JSON Lines under a format line. A half-written last line never happened."""
+    """Append-only JSON Lines under a format line. A half-written last line never happened.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    One that records what was `paid` for is synced, and a damaged line does not hide the rest of it.
+    """
+
+    def __init__(self, path: Path, paid: bool = False) -> None:
+        self.path, self._paid = path, paid
         self._file: int | None = None
         self._mended = self._held = False
 
@@ -85,13 +91,15 @@ class Log:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n"):
                     return
-                if number == 1:
-                    loads(line, Any, self.path)
-                    continue
                 try:
-                    yield decoder.decode(line)
+                    if number == 1:
+                        check_format(msgspec.json.decode(line, type=dict).get("format"), self.path)
+                    else:
+                        yield decoder.decode(line)
                 except msgspec.DecodeError as error:
-                    raise InputError(f"{self.path}, line {number} is damaged: {error}.") from None
+                    if not self._paid:
+                        place = f"{self.path}, line {number}"
+                        raise InputError(f"{place} is damaged: {error}.") from None
 
     def append(self, record: Any) -> None:
         data = masked(msgspec.json.encode(record)) + b"\n"
@@ -104,6 +112,8 @@ class Log:
             while data:
                 data = data[os.write(self._file, data) :]
             self._mended = True
+            if self._paid:
+                syncing.soon(self.path)
         finally:
             if not self._held:
                 self._close()
@@ -132,3 +142,5 @@ class Log:
                 file.truncate(whole)
             if not whole:
                 file.write(msgspec.json.encode({"format": FORMAT}) + b"\n")
+                if self._paid:
+                    syncing.soon(self.path.parent)

@@ -6,9 +6,13 @@ Every struct here is frozen and serialisable, so it can be written to a trace or
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, Literal, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Protocol
 
 from msgspec import Meta, Struct
+
+if TYPE_CHECKING:
+    from metaharness.dependencies import Dependencies
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -18,6 +22,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
 # Models
 
 GRADER = "grader"  # the role of a judge, which only the host calls
+ORIGIN = "server", "imports"  # of a model's identity, the parts that the first release left out
 
 
 class Tool(Record, frozen=True):
@@ -128,6 +133,14 @@ class Task(Record, frozen=True):
     split: Split
     group: str = ""  # samples are stratified by it: a task type, or a label
     subset: str = ""  # a part of the split that is reported apart, such as valid_unseen
+    assigned: Split | None = None  # where it came with no split, and its id's hash does not decide
+
+
+class Marks(NamedTuple):
+    """What a task is known by when an edit has changed its id."""
+
+    key: str  # the id that its main text would have alone
+    cells: tuple[str, ...]  # hashes of the texts that tell it apart, the main one first
 
 
 class Observation(Record, frozen=True):
@@ -205,6 +218,12 @@ class TaskSet:
     timed: bool = False  # its environments limit the time of their own steps
     corpus: Corpus | None = None
     packed: Callable[[Task], Open] | None = None  # if `open` reads files: one that carries a task's
+    real: bool = False  # its actions have effects, so none is taken only to check a harness
+    public: bool = False  # its files are a published data set
+    sources: tuple[Path, ...] = ()  # the files and folders that hold its tasks and answers
+    code: "Dependencies | None" = None  # of the user's environment or grader
+    marks: Callable[[], Mapping[str, Marks]] | None = None  # by id
+    text: Callable[[Task], str] | None = None  # if it is known without opening the task
 
 
 @dataclass(frozen=True)
@@ -321,6 +340,7 @@ class Spec(Record, frozen=True):
     models: dict[str, dict[str, Any]]  # role -> identity
     limits: Limits
     learning: bool = False  # a paid `learn` will read this episode
+    version: str = ""  # of the policy: the recorded replies of any other are passed over
 
 
 Stop = Literal[
@@ -359,3 +379,5 @@ class Outcome(Record, frozen=True):
     feedback: str = ""
     label: str | None = None
     memory: str | None = None  # the snapshot that a `Learn` job made
+    versions: tuple[str, ...] = ()  # of the policy, as its server named them
+    rejected: bool = False  # errored by a 400, which may yet prove to be the harness's fault

@@ -103,8 +103,10 @@ def test_a_context_overflow_is_the_harness_s_failure(provider):
 
 def test_a_bad_request_scores_zero_only_if_the_model_takes_others(provider):
     failure = Failure(400, "invalid_request_error")
-    provider.policy = lambda request: failure if "Win game" in request.text else "OK"
-    assert outcome(run("react", environment("game"), out="a")).stop == "bad_request"
+    provider.policy = lambda request: failure if "Win game 1" in request.text else "OK"
+    assert outcome(run("react", environment("game"), out="alone")).stop == "errored"
+    both = run("react", environment("game", tasks="unsplit=[1, 2]"), out="a")
+    assert (both.measurement.stops, both.scored) == ({"bad_request": 1, "turn_limit": 1}, 2)
     provider.policy = lambda request: failure
     result = run("react", environment("game"), out="b")
     assert (result.stop_reason, result.scored) == ("refused", 0)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from metaharness.bpe.errors import BpeError
 from metaharness.bpe.experience import LONGEST, Bank, Lesson, Retired
+from metaharness.keys import scrubbed
 
 MOST_SOURCES = 32  # or a long training run would list every task under every lesson
 MOST_RETIRED = 500
@@ -71,7 +72,7 @@ def checked(text: str) -> str:
         raise BpeError(
             f"A lesson or a note has 1 to {LONGEST:,} characters, not {len(text.strip()):,}."
         )
-    return text.strip().encode(errors="replace").decode()
+    return scrubbed(text.strip())
 
 
 def _content(lesson: Lesson) -> tuple[str, ...]:

@@ -14,6 +14,10 @@ from metaharness.bpe.errors import BpeError
 
 log = logging.getLogger("metaharness")
 
+OURS = (
+    *("state.json", "experience.json", "inbox.jsonl", ".versions", ".*.partial", ".gitignore"),
+    *(".lock", ".state.lock", ".consolidating"),
+)
 T = TypeVar("T")
 UNREADABLE = msgspec.DecodeError, UnicodeDecodeError
 
@@ -23,6 +27,12 @@ def locked(path: Path) -> Iterator[None]:
     """Against other threads too. The system lets go of it when its process dies."""
     with filelock.FileLock(path).acquire(poll_interval=0.001):
         yield
+
+
+def keep_from_git(folder: Path) -> None:
+    """By name, since the folder may hold the user's own files. Their own .gitignore stays."""
+    with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
+        file.write("".join(f"/{name}\n" for name in OURS))
 
 
 def file_in(root: Path, name: str) -> str | None:

@@ -12,10 +12,11 @@ from metaharness.bpe import experience, tools
 from metaharness.bpe.belief import Adapter
 from metaharness.bpe.errors import BpeError
 from metaharness.bpe.facts import Facts
-from metaharness.bpe.files import Document, locked
+from metaharness.bpe.files import Document, keep_from_git, locked
 from metaharness.bpe.progress import Progress, Subgoal
 from metaharness.bpe.prompts import render
 from metaharness.bpe.shared import SharedBank
+from metaharness.keys import scrubbed
 
 FOLDER = Path(".bpe")
 BANK, STATE = "bank", "state.json"
@@ -71,7 +72,7 @@ class BPE:
 
     def track(self, query: str = "", update: str = "") -> str:
         with self._state():
-            answers = [self._belief.write(update)] if update.strip() else []
+            answers = [self._belief.write(scrubbed(update))] if update.strip() else []
             if query.strip() or not answers:
                 answers.append(self._belief.track(query.strip() or "world"))
             return "\n".join(answers)
@@ -79,7 +80,7 @@ class BPE:
     def commit(self, subgoal: str = "", status: str = "", after: str = "") -> str:
         with self._state() as progress:
             if subgoal or status or after:
-                progress.commit(subgoal, status, after)
+                progress.commit(scrubbed(subgoal), status, after)
             return progress.view() or "The plan is empty."
 
     def recall(self, query: str = "") -> str:
@@ -94,9 +95,8 @@ class BPE:
 
     def observe(self, command: str, observation: str) -> None:
         """Show Belief the result of one of your own tools."""
-        texts = (text.encode(errors="replace").decode() for text in (command, observation))
         with self._state():
-            self._belief.observe(*texts)
+            self._belief.observe(scrubbed(command), scrubbed(observation))
 
     def view(self) -> str:
         """Belief and Progress, for a prompt after a restart or once older turns are dropped."""
@@ -122,6 +122,7 @@ class BPE:
             belief = {kind: own for kind, own in (saved.belief | data).items() if own}
             changed = _Saved(1, belief, tuple(progress.subgoals.values()))
             if msgspec.json.encode(changed) != msgspec.json.encode(saved):
+                keep_from_git(self._folder)
                 self._saved.write(changed)
 
 

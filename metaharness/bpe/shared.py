@@ -18,7 +18,7 @@ from metaharness.bpe import consolidation
 from metaharness.bpe.draft import Draft, checked
 from metaharness.bpe.errors import BadReply, BpeError
 from metaharness.bpe.experience import FILE, Bank, Lesson
-from metaharness.bpe.files import Document, Lines, locked, log
+from metaharness.bpe.files import Document, Lines, keep_from_git, locked, log
 from metaharness.bpe.prompts import render
 from metaharness.bpe.ranking import Index
 
@@ -56,6 +56,7 @@ class SharedBank:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         entry = Entry(1, f"note-{secrets.token_hex(6)}", checked(text), by, now)
         with self._lock():
+            keep_from_git(self.folder)
             self._inbox.append(entry)
 
     def recall(self, query: str) -> tuple[list[Lesson], list[Entry]]:

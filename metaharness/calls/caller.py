@@ -1,7 +1,8 @@
 """One episode's calls. A reply is recorded when it arrives, and never paid for again."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -19,12 +20,26 @@ class Recorded(Record, frozen=True):
     reply: Reply
     usd: float | None
     call: int = -1  # in the ledger
+    ledger: str = ""  # its name
+    origin: str = ""  # of the model. The first release did not record it
+
+
+def recorded_in(path: Path) -> Iterator[Recorded]:
+    return Log(path, paid=True).read(Recorded)
 
 
 def paid_for(path: Path) -> Amount:
-    """What the replies in a file cost."""
-    replies = Log(path).read(Recorded)
+    """What the replies in a file cost this run."""
+    replies = (each for each in recorded_in(path) if each.call >= 0)
     return sum((Amount(each.usd or 0, each.reply.usage.tokens, 1) for each in replies), Amount())
+
+
+def copy_replies(source: Path, target: Path) -> None:
+    """Those that another run has paid for."""
+    copies = Log(target, paid=True)
+    with copies.held_open():
+        for each in recorded_in(source):
+            copies.append(replace(each, call=-1))
 
 
 class Calls(Protocol):
@@ -41,17 +56,18 @@ class Calls(Protocol):
 
 
 class Caller:
-    """`path` holds the replies of one task and repeat, whichever harness asked for them."""
+    """`path` holds the replies of one task and repeat, whichever harness asked for them.
 
-    def __init__(self, gateway: Gateway, roles: Collection[str], path: Path, seed: int) -> None:
-        self._gateway, self._roles, self._seed = gateway, roles, seed
-        self.log = Log(path)
-        self._recorded = {record.key: record for record in self.log.read(Recorded)}
+    Given a `version` of the policy, the recorded replies of its other versions are passed over.
+    """
+
+    def __init__(
+        self, gateway: Gateway, roles: Collection[str], path: Path, seed: int, version: str = ""
+    ) -> None:
+        self._gateway, self._roles, self._seed, self._version = gateway, roles, seed, version
+        self.log = Log(path, paid=True)
+        self._recorded = {(each.key, each.origin): each for each in recorded_in(path)}
         self._asked: Counter[str] = Counter()
-        for each in self._recorded.values():
-            gateway.ledger.recover(
-                Settled(each.call, each.usd, each.reply.usage, each.reply.version)
-            )
 
     def resolve(self, request: Request) -> Request:
         """The request as it will be sent."""
@@ -80,15 +96,18 @@ class Caller:
         return await self._reply_to(replace(request, sampling=sampling))
 
     async def _reply_to(self, request: Request) -> tuple[Recorded, bool]:
-        asked = digest(self._seed, dict(self._gateway.models[request.role].identity), request)
+        identity, origin = self._gateway.identities[request.role]
+        asked = digest(self._seed, identity, request)
         self._asked[asked] += 1
         key = digest(asked, self._asked[asked])[:32]
-        if key in self._recorded:
-            return self._recorded[key], True
+        found = self._recorded.get((key, origin)) or self._recorded.get((key, ""))
+        if found and (request.role != "policy" or self._version in ("", found.reply.version)):
+            return found, True
 
-        def keep(reply: Reply, entry: Settled) -> None:
-            self._recorded[key] = Recorded(key, reply, entry.usd, entry.id)
-            self.log.append(self._recorded[key])
+        def keep(key: str, reply: Reply, entry: Settled) -> None:
+            record = Recorded(key, reply, entry.usd, entry.id, self._gateway.ledger.name, origin)
+            self._recorded[key, origin] = record
+            self.log.append(record)
 
-        await self._gateway.send(request, int(key[:7], 16), keep)
-        return self._recorded[key], False
+        await self._gateway.send(request, int(key[:7], 16), partial(keep, key), partial(keep, ""))
+        return self._recorded[key, origin], False

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
-from metaharness.errors import BudgetSpent, InputError
+from metaharness.errors import BudgetSpent
 from metaharness.storage import Log
 from metaharness.types import Record, Usage
 
@@ -58,8 +59,8 @@ Entry = Reserved | Settled | Released
 
 
 class Ledger:
-    def __init__(self, path: Path, cap: Amount = UNLIMITED) -> None:
-        self.cap = cap
+    def __init__(self, path: Path, cap: Amount = UNLIMITED, name: str = "") -> None:
+        self.cap, self.name = cap, name  # where several pay for the replies of one folder
         self.held = Amount()  # kept back for later, such as a search's verdict
         self.dearest_call = Amount()  # the room that a last call of the policy may need
         self.usage = Usage()
@@ -70,11 +71,11 @@ class Ledger:
         self._in_flight = 0
         self._next_id = 0
         self._versions: dict[tuple[str, str], set[str]] = {}
+        self._last_call: dict[str, int] = {}  # of each version
         self._changed = asyncio.Event()
-        self.log = Log(path)
+        self.log = Log(path, paid=True)
         for entry in self.log.read(Entry):
             self._apply(entry)
-        self._lost = set(self._open)
 
     @property
     def spent(self) -> Amount:
@@ -109,34 +110,42 @@ class Ledger:
         if entry:
             self._record(entry)
 
-    def recover(self, entry: Settled) -> None:
-        """Settle a call that is not lost after all: a kill came just after its reply was kept."""
-        if entry.id in self._lost:
-            self._lost.remove(entry.id)
-            self._record(entry)
+    def recover(self, replies: Iterable[Settled]) -> None:
+        """Charge for the recorded replies that the log lacks, after a kill or damage to it."""
+        settled = {entry.id for entry in self.log.read(Entry) if isinstance(entry, Settled)}
+        for entry in replies:
+            if entry.id not in settled:
+                if entry.id not in self._open:
+                    self._record(Reserved(entry.id, "", entry.usd, entry.usage.tokens))
+                self._record(entry)
+
+    def newest(self, versions: Iterable[str]) -> str:
+        """Of these versions of a model, the one that answered last."""
+        return max(sorted(versions), key=lambda version: self._last_call.get(version, -1))
 
     def _record(self, entry: Entry) -> None:
         self.log.append(entry)
         self._apply(entry)
 
     def _apply(self, entry: Entry) -> None:
+        self._next_id = max(self._next_id, entry.id + 1)
         if isinstance(entry, Reserved):
             self._open[entry.id] = entry
             self._open_total += Amount(entry.usd or 0, entry.tokens, 1)
-            self._next_id = entry.id + 1
             if entry.role == "policy" and entry.tokens > self.dearest_call.tokens:
                 self.dearest_call = Amount(entry.usd or 0, entry.tokens)
             self.priced &= entry.usd is not None
             return
-        if not (reserved := self._open.pop(entry.id, None)):
-            raise InputError(f"{self.log.path} is damaged: call {entry.id} was never reserved.")
-        self._open_total += Amount(reserved.usd or 0, reserved.tokens, 1) * -1
+        if reserved := self._open.pop(entry.id, None):  # or its line is damaged
+            self._open_total += Amount(reserved.usd or 0, reserved.tokens, 1) * -1
         if not self._open:
             self._open_total = Amount()  # leaves no rounding behind
         if isinstance(entry, Settled):
             self._settled += Amount(entry.usd or 0, entry.usage.tokens, 1)
             self.usage += entry.usage
-            self._watch_version(reserved, entry.version)
+            self._last_call[entry.version] = entry.id
+            if reserved and reserved.role:
+                self._watch_version(reserved, entry.version)
 
     def _watch_version(self, call: Reserved, version: str) -> None:
         seen = self._versions.setdefault((call.role, call.model), set())

@@ -86,12 +86,14 @@ def compare(names: Annotated[list[str], typer.Argument(help=NAMES)], json: Json 
 def promote(
     name: Name,
     to: Annotated[Path, typer.Option(help="The folder that gets the harness and its memory.")],
-    force: Annotated[bool, typer.Option("--force", help="Overwrite uncommitted edits.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the folder's files, and merge nothing.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Copy a candidate and its memory into a folder."""
+    """Merge a candidate and its memory into a folder."""
     from metaharness import api
     from metaharness.cli import output
 
     done = api.promote(name, to, force=force)
-    output.print_json(done) if json else output.say(f"Copied {done.name} to {done.folder}.")
+    output.print_json(done) if json else output.say(f"{done.folder} now has {done.name}.")

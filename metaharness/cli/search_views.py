@@ -31,6 +31,8 @@ def log(found: History) -> None:
         if dev and dev.episode and not dev.episode.calls:
             say("The best candidate never calls the model: its score is its code's.", "yellow")
         _verdict(result)
+        for caveat in result.caveats:
+            say(caveat, "yellow")
         if result.episodes_saved > 0:
             say(f"Episodes: {result.episodes:,}. Racing spared {result.episodes_saved:,} more.")
         spent(result)
@@ -61,7 +63,7 @@ def _cells(each: Candidate) -> Sequence[object]:
         f"{race.outcome} +{race.better} -{race.worse} of {race.episodes}" if race else "",
         figures.score(dev.score) if dev and each.status == "ranked" else _unranked(each),
         figures.score(test.score) if test and test.complete else "",
-        f"{dev.episode.tokens:,.0f}" if dev and dev.episode else "",
+        f"{dev.episode.tokens:,.0f}" if dev and dev.episode and dev.complete else "",
         each.title,
     )
 
@@ -72,12 +74,14 @@ def _unranked(each: Candidate) -> str:
 
 def _verdict(result: SearchResult) -> None:
     best, gain = result.best, (result.gain, result.gain_ci_low, result.gain_ci_high)
+    if result.leaked:
+        return say("No verdict.", "bold")
     if None in gain:
         if best.number or result.stop_reason not in ("complete", "exhausted"):
             leads = f" Candidate {best.number} leads on dev." * bool(best.number)
             return say(f"No verdict yet.{leads}", "bold")
         return say("Verdict: inconclusive. The baseline still leads, so test is unused.", "bold")
-    say(f"Verdict: {result.verdict}", "bold")
+    say(f"Verdict: {result.verdict}{', unsealed' if result.sealed is False else ''}", "bold")
     say(
         f"On test, candidate {best.number} scores {best.test_score:.1%} and the baseline "
         f"{result.baseline.test_score:.1%}: a gain of {figures.points(*gain)} points."

@@ -57,6 +57,8 @@ def ablation(result: Ablation) -> None:
         say(f"It is in {shlex.quote(f'{result.run_dir}/{SMALLEST}')}.")
     elif result.stop_reason == "complete":
         say(f"That is no gain of over {100 * result.margin:g} points, so there is none to keep.")
+    for caveat in result.caveats:
+        say(caveat, "yellow")
     say("Intervals are 95%. A choice made on dev is provisional: confirm it on test.", "dim")
     spent(result)
     ending(result.stop_reason, result.stop_detail, result.run_dir)
@@ -77,6 +79,9 @@ def transfer(result: Transfer) -> None:
     say(f"From {result.before} to {result.after}, on {result.split}", "bold")
     columns = ["tasks", "model", "before", "after", "gain", "verdict", "tokens"]
     print_table(columns, map(cells, result.cells))
+    for cell in result.cells:
+        for caveat in cell.caveats:
+            say(f"{cell.tasks} with {cell.model}: {caveat}", "yellow")
     say("Intervals are 95%, each on its own. Tokens are for one episode.", "dim")
     spent(result)
     ending(result.stop_reason, result.stop_detail, result.run_dir)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from metaharness.cli.output import print_patch, print_table, say
 from metaharness.evaluation.evaluate import EvalResult
-from metaharness.evaluation.measurement import Measurement
+from metaharness.evaluation.measurement import Cost, Measurement
 from metaharness.evaluation.rehearsal import Estimate
 from metaharness.evaluation.stopping import Spend
 from metaharness.report import figures
@@ -57,6 +57,8 @@ def measurement(split: str, found: Measurement) -> None:
         say("Stops: " + ", ".join(f"{stop} {count}" for stop, count in found.stops.items()))
     if found.short_replies:
         say(f"Replies cut off at their token limit, or refused: {found.short_replies}", "yellow")
+    if len(found.versions) > 1:
+        say("Versions: " + ", ".join(f"{name} {count}" for name, count in found.versions.items()))
     for stop, detail in found.failures.items():
         say(f"First {stop}: {detail}", "yellow")
 
@@ -102,11 +104,15 @@ def diff(found: Diff) -> None:
 
 
 def rows(found: Sequence[Row]) -> None:
+    def costs(cost: Cost | None) -> list[str]:
+        if cost is None:
+            return []
+        return [f"{cost.turns:.1f}", f"{cost.tokens:,.0f}", figures.dollars(cost.usd)]
+
     def cells(row: Row) -> Sequence[object]:
-        cost = row.episode
-        usual = (
-            (f"{cost.turns:.1f}", f"{cost.tokens:,.0f}", figures.dollars(cost.usd)) if cost else ()
-        )
+        usual = costs(row.episode)
+        if row.against and row.against != found[0].episode:
+            usual = [f"{a} (from {b})" for a, b in zip(usual, costs(row.against), strict=False)]
         score = figures.score(row.score) + ("" if row.complete else ", partial")
         return row.name, score, figures.gain(row.gain) if row.gain else "", *usual
 
@@ -114,7 +120,8 @@ def rows(found: Sequence[Row]) -> None:
     for row in found:
         if row.caveat:
             say(f"{row.name}: {row.caveat}.", "yellow")
-    say("Intervals are 95%; costs are for one episode. A gain on dev is provisional.", "dim")
+    say("Intervals are 95%. Costs are for one episode, on the tasks of the paired gain.", "dim")
+    say("A gain on dev is provisional.", "dim")
 
 
 def estimate(found: Estimate) -> None:

@@ -14,6 +14,7 @@ from metaharness.types import TaskSet
 def shipped(task_set: TaskSet) -> bytes:
     """The user's modules go by value. The corpus stays, and is asked through the driver."""
     bare = dataclasses.replace(task_set, tasks=(), corpus=None, packed=None)
+    bare = dataclasses.replace(bare, sources=(), code=None, marks=None, text=None)
     if task_set.packed:
         bare = dataclasses.replace(bare, open=task_set.packed(task_set.tasks[0]))
     modules: list[ModuleType] = list(filter(importing.is_the_user_s, [*sys.modules.values()]))

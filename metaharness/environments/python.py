@@ -1,24 +1,27 @@
 """`python:MODULE:FACTORY`: a user's own environment."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 
 import msgspec
 
+from metaharness.dependencies import Dependencies
 from metaharness.environments import user_code
-from metaharness.environments.overlap import name_rows
+from metaharness.environments.overlap import marks_of, name_rows, original, without_copies
 from metaharness.errors import InputError, MachineError
 from metaharness.importing import described
 from metaharness.storage import digest
-from metaharness.types import Brief, Grade, Observation, Split, Task, Tasks, TaskSet
+from metaharness.types import Brief, Grade, Marks, Observation, Split, Task, Tasks, TaskSet
 
 
 class _UserEnvironment:
     brief: Brief
 
-    def __init__(self) -> None:
-        self._calls = user_code.Calls()
+    def __init__(self, dependencies: Dependencies) -> None:
+        self._calls = user_code.Calls(dependencies)
         self._call = self._calls.run
 
     async def start(self, make: Callable[[Any], Any], task: Any) -> None:
@@ -55,9 +58,10 @@ def _checked(value: Any, kind: Any, what: str) -> Any:
 
 def load(argument: str) -> TaskSet:
     imported = user_code.load(argument, "python:MODULE:FACTORY")
-    factory = imported.name.rpartition(":")[2]
+    factory, code = imported.name.rpartition(":")[2], imported.dependencies
     try:
-        made = imported.function()
+        with code.watching():
+            made = imported.function()
         if not isinstance(made, Tasks):
             raise InputError(f"{factory}() must return a metaharness.Tasks, not {made!r}.")
         if not isinstance(made.max_turns, int) or made.max_turns < 1:
@@ -65,9 +69,12 @@ def load(argument: str) -> TaskSet:
         given: dict[Split, Iterable[Any]] = {
             "train": made.train, "dev": made.dev, "test": made.test, "all": made.unsplit
         }  # fmt: skip
-        rows, notes = name_rows(
-            {split: [(t, msgspec.json.encode(t)) for t in own] for split, own in given.items()}
-        )
+        with code.watching():  # a generator reads its files only now
+            read = {
+                split: [(t, msgspec.json.encode(t)) for t in own] for split, own in given.items()
+            }
+        every, notes = name_rows(read)
+        rows, dropped = without_copies(every, lambda task: re.sub(r"\\[nrt]", "", task.decode()))
     except InputError:
         raise
     except Exception as error:
@@ -79,19 +86,41 @@ def load(argument: str) -> TaskSet:
 
     @asynccontextmanager
     async def open(task: Task) -> AsyncIterator[_UserEnvironment]:
-        environment = _UserEnvironment()
+        environment = _UserEnvironment(code)
         try:
             await environment.start(make, msgspec.json.decode(rows[task.id][1]))
             yield environment
         finally:
             await environment.close()
 
+    @cache
+    def marks() -> dict[str, Marks]:
+        """The whole task leads, since many may share a text and differ in a number."""
+        cells = marks_of({id: {"": task.decode()} | _texts(task) for id, (_, task) in rows.items()})
+        return {id: Marks(original(id), own) for id, own in cells.items()}
+
     return TaskSet(
         name=f"python:{imported.name}",
         tasks=[Task(id, split) for id, (split, _) in rows.items()],
         open=open,
-        fingerprint=digest(rows, imported.source),
+        fingerprint=digest(every, imported.source),
         max_turns=made.max_turns,
-        notes=tuple(notes),
+        notes=(*notes, *dropped),
         replayable=made.replayable,
+        real=not made.replayable,
+        sources=imported.sources,
+        code=code,
+        marks=marks,
+        text=lambda task: max(_texts(rows[task.id][1]).values(), key=len, default=""),
     )
+
+
+def _texts(task: bytes) -> dict[str, str]:
+    """A task's own texts, if it is one or has some as its fields."""
+    value = msgspec.json.decode(task)
+    fields = (
+        value
+        if isinstance(value, dict)
+        else dict(enumerate(value if isinstance(value, list) else [value]))
+    )
+    return {str(name): each for name, each in fields.items() if isinstance(each, str)}

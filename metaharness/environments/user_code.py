@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
+from metaharness.dependencies import Dependencies
 from metaharness.environments.thread import Thread
 from metaharness.errors import InputError, MachineError
 from metaharness.importing import Imported, described, import_function
@@ -17,8 +18,8 @@ PATIENCE = 600  # seconds
 class Calls:
     """Plain functions run on a thread of their own, always the same."""
 
-    def __init__(self) -> None:
-        self._thread = Thread()
+    def __init__(self, dependencies: Dependencies) -> None:
+        self._thread, self._dependencies = Thread(), dependencies
         self.busy = False  # in a call that ran out of time
 
     def __enter__(self) -> Self:
@@ -31,8 +32,10 @@ class Calls:
         self.busy = True
         try:
             async with asyncio.timeout(PATIENCE if timed else None) as clock:
-                result = await asyncio.wrap_future(self._thread.submit(function))
-                result = await result if inspect.isawaitable(result) else result
+                watching = self._dependencies.watching
+                result = await asyncio.wrap_future(self._thread.submit(watching()(function)))
+                with watching():
+                    result = await result if inspect.isawaitable(result) else result
         except (Exception, SystemExit) as error:
             if clock.expired():
                 raise MachineError(f"{what} took more than {PATIENCE} seconds.") from None

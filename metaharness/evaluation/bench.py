@@ -12,16 +12,21 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from metaharness import agent, config, keys
+from metaharness.agent.memory import EXAMPLES
 from metaharness.environments import load_tasks
 from metaharness.errors import InputError, install
+from metaharness.evaluation.division import with_division
+from metaharness.harness.repository import are_tracked
 from metaharness.harness.sources import Harness
 from metaharness.models import ModelTable, load_model
 from metaharness.options import Options
 from metaharness.sandbox import Sandbox
 from metaharness.storage import digest
-from metaharness.types import GRADER, Limits, Model, Runner, Task, TaskSet
+from metaharness.types import GRADER, Files, Limits, Model, Runner, Task, TaskSet
 
 if TYPE_CHECKING:
+    import git
+
     from metaharness.cluster.driver import Cluster
 
 log = logging.getLogger("metaharness")
@@ -89,6 +94,12 @@ class Bench:
         """Those that it may call in an episode. A stronger consolidator must not play for it."""
         return {role: model for role, model in self.identities.items() if role != "consolidator"}
 
+    def is_private(self, repo: "git.Repo | None", memory: Files) -> bool:
+        """Whether a memory, or what is learned on top of it, may quote rows that `repo` lacks."""
+        files = () if self.task_set.public else self.task_set.sources
+        tracked = not files or (repo is not None and are_tracked(files, repo))
+        return not tracked or EXAMPLES in memory
+
     def reload_tasks(self) -> TaskSet:
         return load_tasks(self.tasks_name, self.options)
 
@@ -110,7 +121,6 @@ async def open_bench(
     also: Sequence[str] = (),
 ) -> AsyncIterator[Bench]:
     _allow_open_files(1024 + FILES_AN_EPISODE * options.concurrency)
-    sandbox = Sandbox(options.sandbox)
     given = model if isinstance(model, Mapping) else {"policy": model}
     tables = config.model_tables()
     tables |= {each.model: each for each in given.values() if isinstance(each, ModelTable)}
@@ -120,7 +130,8 @@ async def open_bench(
     identities = [digest(dict(each.identity)) for each in (models["policy"], *others)]
     if len(set(identities)) < len(identities):
         raise InputError("--also-model names a model twice. Give each a [models] table of its own.")
-    task_set = load_tasks(tasks, options)
+    task_set = with_division(load_tasks(tasks, options), options.out)
+    sandbox = Sandbox(options.sandbox, task_set.sources)
     if task_set.judged and GRADER not in models:
         raise InputError("--grader judge needs a model: pass --role grader=MODEL.")
     for note in task_set.notes:

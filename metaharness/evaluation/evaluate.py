@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from metaharness import storage
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench, Players, open_bench
-from metaharness.evaluation.folder import Run, fixed_settings, open_run
 from metaharness.evaluation.learning import Learner, keep_snapshot
 from metaharness.evaluation.looks import count_looks, log_look
 from metaharness.evaluation.measurement import Measurement, episodes_of, measure
@@ -18,7 +18,8 @@ from metaharness.evaluation.playing import play
 from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import count_seen
 from metaharness.evaluation.rehearsal import Estimate, estimate, rehearse
-from metaharness.evaluation.splits import choose_split, in_split, sample, split_by_hash
+from metaharness.evaluation.run import Run, Wanted, fixed_settings, open_run
+from metaharness.evaluation.splits import choose_split, divided, in_split, sample
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.harness.trees import write_folder
@@ -81,13 +82,13 @@ def evaluate(
             settings = fixed_settings(
                 bench, plan.harness, plan.memory, split=plan.split, online=online
             )
-            with open_run(bench, "eval", settings) as run:
+            with open_run(Wanted(bench, "eval", settings, harness, plan.memory)) as run:
                 log.info(
                     f"Evaluating in {run.folder}. Split: {plan.split}. Tasks: {len(plan.tasks)}."
                 )
                 if plan.harness.blueprint.learns and not plan.memory.files:
                     log.info(FIRST_MEMORY)
-                return await carry_out(plan, run, run.folder, online)
+                return (await carry_out(run, {run.folder: plan}, online))[0]
 
     return asyncio.run(main())
 
@@ -111,7 +112,7 @@ def estimate_eval(
 
 
 async def _plan(bench: Bench, name: str, split: str | None) -> Plan:
-    harness, memory = load_harness(name, bench.options.memory)
+    harness, memory = load_harness(name, bench.options.memory, bench.task_set)
     roles = bench.players.keys() - {"policy"}
     if roles and not harness.blueprint.source.files:
         raise InputError(f"Nothing calls --role {min(roles)}. Did you mean 'consolidator'?")
@@ -121,7 +122,7 @@ async def _plan(bench: Bench, name: str, split: str | None) -> Plan:
 
 async def plan_evaluation(bench: Bench, harness: Harness, memory: Tree, split: str | None) -> Plan:
     options, every = bench.options, bench.task_set.tasks
-    every = split_by_hash(every) if split not in (None, "all") else every
+    every = divided(every) if split not in (None, "all") else every
     split = choose_split(every, split)
     if split == "all" and (options.train_size or options.dev_size or options.test_size):
         raise InputError("These tasks have no splits to size. Use --limit, or name a --split.")
@@ -142,31 +143,42 @@ async def plan_evaluation(bench: Bench, harness: Harness, memory: Tree, split: s
     return Plan(bench, harness, memory, split, tasks, lessons, examples, seen, guess)
 
 
-async def carry_out(plan: Plan, run: Run, folder: Path, online: bool = False) -> EvalResult:
-    """`folder` is the run's own, or one inside it where several harnesses share its replies."""
-    bench, harness, memory = plan.bench, plan.harness, plan.memory
-    repeats, split = bench.options.repeats, plan.tasks[0].split
-    write_folder(folder / "harness", harness.files)
-    learner, ending = Learner(run, harness, memory, folder), Ending()
+async def carry_out(run: Run, plans: Mapping[Path, Plan], online: bool = False) -> list[EvalResult]:
+    """Play harnesses side by side on the same tasks, each in the run's folder or one inside it."""
+    learners = [Learner(run, plan.harness, plan.memory, folder) for folder, plan in plans.items()]
+    plan, ending = next(iter(plans.values())), Ending()
+    bench, split, repeats = plan.bench, plan.tasks[0].split, plan.bench.options.repeats
+    for learner in learners:
+        write_folder(learner.folder / "harness", learner.harness.files)
     with ending.caught():
-        await learner.withhold([*plan.lessons, *(plan.tasks if split == "train" else ())])
-        await learner.store_examples(plan.examples)
-        await learner.play(plan.lessons, "learning", paid=True)
-        log_look(bench.task_set, plan.tasks, run.id, harness.hash, folder)
-        if online or split == "train":
-            await learner.play(plan.tasks, plan.split, online, repeats)
+        for learner in learners:
+            await learner.withhold([*plan.lessons, *(plan.tasks if split == "train" else ())])
+            await learner.store_examples(plan.examples)
+            await learner.play(plan.lessons, "learning", paid=True)
+        for learner in learners:
+            log_look(bench.task_set, plan.tasks, run.looker, learner.harness.hash, learner.folder)
+        if online or split == "train":  # each learns as it goes, so they take turns by the batch
+            size = bench.options.learn_batch if len(learners) > 1 else len(plan.tasks)
+            for start, learner in product(range(0, len(plan.tasks), size), learners):
+                await learner.play(plan.tasks[start : start + size], plan.split, online, repeats)
         else:
             episodes = episodes_of(plan.tasks, repeats)
-            with progress_bar(plan.split, len(episodes), run.ledger) as bar:
-                await play(run, harness, learner.memory, episodes, folder, bar)
+            with progress_bar(plan.split, len(episodes) * len(learners), run.ledger) as bar:
+                await play(run, [learner.side for learner in learners], episodes, bar)
+    return [_result(plans[each.folder], each, ending, online) for each in learners]
+
+
+def _result(plan: Plan, learner: Learner, ending: Ending, online: bool) -> EvalResult:
+    run, blueprint, task_set = learner.run, plan.harness.blueprint, plan.bench.task_set
     learner.warn()
-    unsplit = split == "all" and bench.task_set.labelled and harness.blueprint.keeps_examples
-    if (harness.blueprint.settings.examples.count or unsplit) and not learner.memory.files:
+    unsplit = plan.tasks[0].split == "all" and task_set.labelled and blueprint.keeps_examples
+    if (blueprint.settings.examples.count or unsplit) and not learner.memory.files:
         log.warning("The harness had no examples. Give it train tasks, or --split dev.")
     keep_snapshot(run, learner.memory)
     about = {"split": plan.split, "online": online, "seen": plan.seen}
-    about |= {"harness": harness.hash, "memory": learner.memory.hash}
-    return conclude(run, folder, measure(folder, plan.tasks, repeats), ending, **about)
+    about |= {"harness": plan.harness.hash, "memory": learner.memory.hash}
+    found = measure(learner.folder, plan.tasks, plan.bench.options.repeats)
+    return conclude(run, learner.folder, found, ending, **about)
 
 
 def conclude(

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from metaharness.calls.caller import Caller, Recorded
 from metaharness.episode import run_episode
 from metaharness.errors import InputError
-from metaharness.evaluation.folder import Run
+from metaharness.evaluation.run import Run
 from metaharness.harness.sources import Harness, Tree
+from metaharness.models.identity import agrees
 from metaharness.traces.events import Acted, Answered, Asked, Event, Observed, Start
 from metaharness.traces.reader import Trace, read_trace
 from metaharness.traces.writer import TraceWriter
@@ -40,7 +41,7 @@ async def play_fork(
     """`turn` is the first that may be paid for. The new trace and its replies go in `folder`."""
     bench, spec = run.bench, recording.start.spec
     assert spec
-    spec = replace(spec, harness=harness.hash, memory=memory.hash, models=bench.players)
+    spec = replace(spec, harness=harness.hash, memory=memory.hash, models=bench.players, version="")
     trace = _Follower(folder / FORKED, recording, turn)
     caller = _Replayer(run, folder / "replies.jsonl", trace)
     async with bench.task_set.open(spec.task) as environment:
@@ -93,7 +94,9 @@ class _Replayer(Caller):
         assert recording.start.spec
         super().__init__(run.gateway, players, path, recording.start.spec.seed)
         self._follower, recorded = follower, recording.start.spec.models
-        self._unchanged = {role for role, model in players.items() if recorded.get(role) == model}
+        self._unchanged = {
+            role for role, model in players.items() if agrees(recorded.get(role), model)
+        }
         self._left: defaultdict[int, list[tuple[Request, Answered]]] = defaultdict(list)
         answers = {e.call: e for e in recording.events if isinstance(e, Answered)}
         requests, turn = iter(recording.requests()), 1

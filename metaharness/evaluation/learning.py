@@ -12,14 +12,15 @@ from msgspec.structs import replace
 from metaharness.agent.learning import REFUSED
 from metaharness.agent.memory import EXAMPLES, examples_in
 from metaharness.calls.caller import Caller
-from metaharness.errors import MachineError, Unavailable
-from metaharness.evaluation.folder import Run
+from metaharness.errors import InputError, MachineError, Unavailable
+from metaharness.evaluation import outages
 from metaharness.evaluation.measurement import episodes_of, trace_path
-from metaharness.evaluation.playing import play, together
+from metaharness.evaluation.playing import Side, play, together
 from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import stamped
+from metaharness.evaluation.run import Run
 from metaharness.harness.sources import Harness, Tree
-from metaharness.harness.trees import check_snapshot, read_folder, write_folder
+from metaharness.harness.trees import check_snapshot, read_checked, read_folder, write_folder
 from metaharness.host.doors import Doors
 from metaharness.keys import without_keys
 from metaharness.traces.events import Answered, End, Noted, Start
@@ -41,6 +42,10 @@ class Learner:
     problems: list[Outcome] = field(default_factory=list)  # the steps that the harness failed
     _steps: int = 0
     _replies: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def side(self) -> Side:
+        return Side(self.harness, self.memory, self.folder)
 
     async def store_examples(self, tasks: Sequence[Task]) -> None:
         """Hand over labelled tasks without playing them, which costs nothing."""
@@ -71,7 +76,7 @@ class Learner:
                     unlearned = []
                 keep_snapshot(run, self.memory)  # `fork` needs the one that an episode read
                 episodes = episodes_of(batch, repeats)
-                work = play(run, self.harness, self.memory, episodes, self.folder, bar, paid)
+                work = play(run, [self.side], episodes, bar, paid)
                 await together([work, self.learn(unlearned, paid)] if unlearned else [work])
                 unlearned = self._played(batch, repeats) if learns else []
             if unlearned:
@@ -102,7 +107,9 @@ class Learner:
         self._steps += 1
         path = self.folder / "learning" / f"{self._steps}.jsonl"
         outcome = read_outcome(path)
-        if not outcome or outcome.stop == "errored":
+        hash = outcome and outcome.memory
+        damaged = hash and read_checked(snapshot_folder(self.run.folder, hash), hash) is None
+        if not outcome or outcome.stop == "errored" or damaged:
             outcome = await self._run_step(path, episodes, may_call)
         require_success(outcome)
         trace = read_trace(path)
@@ -114,7 +121,7 @@ class Learner:
             elif isinstance(event, Answered):
                 self._replies.update(["all", event.reply.finish])
         if outcome.memory:
-            self.memory = Tree(read_folder(snapshot_folder(self.run.folder, outcome.memory)))
+            self.memory = read_snapshot(self.run.folder, outcome.memory)
         else:
             self.problems.append(outcome)
         return trace
@@ -123,7 +130,7 @@ class Learner:
         bench, trace = self.run.bench, TraceWriter(path)
         seed = bench.options.seed + self._steps
         calls = bench.limits.calls_per_turn * len(episodes) if may_call else 0
-        replies = self.run.folder / "replies" / f"learning.{self._steps}.jsonl"
+        replies = self.run.replies(f"learning.{self._steps}.jsonl")
         caller = Caller(self.run.gateway, bench.identities, replies, seed)
         files, roles = (self.harness.files, self.memory.files), tuple(bench.identities)
         job = Learn(*files, seed, tuple(episodes), may_call, roles)
@@ -141,6 +148,10 @@ class Learner:
             outcome = replace(outcome, memory=keep_snapshot(self.run, Tree(learned)).name)
         elif outcome.stop == "call_limit" and not may_call:
             outcome = replace(outcome, detail="`learn` called a model while may_call was false.")
+        elif outcome.stop == "bad_request":
+            witness = next((path for (_, n), path in self.run.witnesses.items() if not n), None)
+            if witness and not await outages.answers_again(self.run, witness):
+                outcome = replace(outcome, stop="errored", owner="provider")
         trace.write(End(outcome))
         return outcome
 
@@ -159,8 +170,15 @@ def snapshot_folder(run_folder: Path, hash: str) -> Path:
     return run_folder / "memory" / hash
 
 
+def read_snapshot(run_folder: Path, hash: str) -> Tree:
+    if (files := read_checked(folder := snapshot_folder(run_folder, hash), hash)) is None:
+        raise InputError(f"{folder} is damaged. Run the command that made it again, which is free.")
+    return Tree(files)
+
+
 def keep_snapshot(run: Run, memory: Tree) -> Path:
-    if not (folder := snapshot_folder(run.folder, memory.hash)).exists():
+    folder = snapshot_folder(run.folder, memory.hash)
+    if not folder.exists() or read_folder(folder) != memory.files:
         write_folder(folder, memory.files)
     return folder
 

@@ -3,14 +3,17 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, MutableSequence, Sequence
+from math import inf
 from operator import add
 from pathlib import Path
 from statistics import fmean
 
+from msgspec.structs import astuple
+
 from metaharness.evaluation.statistics import effective_size, score_interval
 from metaharness.storage import file_name
 from metaharness.traces.events import Answered
-from metaharness.traces.reader import read_outcome, read_trace
+from metaharness.traces.reader import read_outcome, read_trace, versions_in
 from metaharness.types import Outcome, Record, Task
 
 Episode = tuple[Task, int]  # and its repeat
@@ -47,6 +50,9 @@ class Measurement(Record, frozen=True):
     by_task: dict[str, float]
     cut: int = 0  # episodes begun, and left unfinished when the run stopped
     short_replies: int = 0
+    versions: dict[
+        str, int
+    ] = {}  # of the policy, each with the scored episodes that it answered in
 
     @property
     def complete(self) -> bool:
@@ -71,6 +77,8 @@ def measure_episodes(folder: Path, episodes: Sequence[Episode], unasked: int = 0
     for task, repeat in episodes:
         if outcome := read_outcome(path := trace_path(folder, task, repeat)):
             tally.add(task, outcome)
+            if outcome.score is not None:
+                tally.versions.update(filter(None, versions_in(path, outcome)))
         elif path.exists():
             cut += any(isinstance(event, Answered) for event in read_trace(path).events)
     by_task = {task.id: fmean(own) for task, own in tally.scores.items()}
@@ -95,7 +103,28 @@ def measure_episodes(folder: Path, episodes: Sequence[Episode], unasked: int = 0
         subsets=parts(lambda task: task.subset),
         groups=parts(lambda task: task.group),
         by_task=by_task,
+        versions=dict(tally.versions),
     )
+
+
+def task_costs(
+    folder: Path, found: Measurement, split: str = "*", repeats: float = inf
+) -> dict[str, Cost]:
+    """What an episode of each task that was measured cost."""
+    ids = {file_name(id): id for id in found.by_task}
+    tallies = defaultdict[str, _Tally](_Tally)
+    for path in folder.glob(f"episodes/{split}/*.jsonl"):
+        name, _, repeat = path.stem.partition(".")
+        outcome = read_outcome(path) if name in ids and int(repeat) < repeats else None
+        if outcome and outcome.score is not None:
+            tallies[ids[name]].add(Task(name, "all"), outcome)
+    return {id: tallies[id].cost() for id in found.by_task if id in tallies}
+
+
+def mean_cost(costs: Sequence[Cost]) -> Cost:
+    *counts, dollars = zip(*map(astuple, costs), strict=True)
+    turns, meta_actions, calls, tokens = map(fmean, counts)
+    return Cost(turns, meta_actions, calls, tokens, None if None in dollars else fmean(dollars))
 
 
 def score_of(scores: dict[str, float]) -> Score:
@@ -108,7 +137,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self.scores = defaultdict[Task, MutableSequence[float]](lambda: array("d"))
-        self.stops = Counter[str]()
+        self.stops, self.versions = Counter[str](), Counter[str]()
         self.failures: dict[str, str] = {}
         self.scored = self.short_replies = self.provider_errors = 0
         self._totals, self._dollars = [0, 0, 0, 0], array("d")

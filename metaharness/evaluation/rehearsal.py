@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,13 +17,27 @@ from metaharness.calls.gateway import worst_case
 from metaharness.calls.ledger import Amount, Ledger
 from metaharness.errors import BrokenHarness, HarnessCrash, InputError, MachineError
 from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.folder import SPEND, cap_of, new_run
 from metaharness.evaluation.learning import Learner
 from metaharness.evaluation.measurement import trace_path
+from metaharness.evaluation.run import new_run
+from metaharness.evaluation.spending import SPEND, cap_of
 from metaharness.harness.sources import Harness, Tree
 from metaharness.options import Options
 from metaharness.traces.reader import read_trace
-from metaharness.types import GRADER, Brief, Record, Reply, Request, Sampling, Task, ToolCall, Usage
+from metaharness.types import (
+    GRADER,
+    Brief,
+    Grade,
+    Observation,
+    Record,
+    Reply,
+    Request,
+    Sampling,
+    Task,
+    TaskSet,
+    ToolCall,
+    Usage,
+)
 
 log = logging.getLogger("metaharness")
 
@@ -48,7 +63,7 @@ class Estimate(Record, frozen=True):
 class _StandIn:
     """Gives a reply with no action, calls each tool, acts if it may, and then finishes."""
 
-    identity: dict[str, Any] = {}  # noqa: RUF012
+    identity: dict[str, Any] = {}
     price = requests_per_minute = None
 
     def __init__(self, harness: Harness, brief: Brief, acts: bool) -> None:
@@ -80,6 +95,23 @@ class _StandIn:
         pass
 
 
+@dataclasses.dataclass(frozen=True)
+class _Inert:
+    """Stands in for an environment whose actions are real."""
+
+    brief: Brief
+
+    async def step(self, action: str) -> Observation:
+        return replace(self.brief.observation, done=self.brief.wants_answer)
+
+    async def grade(self) -> Grade:
+        return Grade(0.0)
+
+
+def _inert(task_set: TaskSet, brief: Brief) -> TaskSet:
+    return dataclasses.replace(task_set, open=lambda task: nullcontext(_Inert(brief)))
+
+
 async def rehearse(
     bench: Bench, harness: Harness, memory: Tree, tasks: Sequence[Task], of: Subject
 ) -> Amount:
@@ -105,6 +137,8 @@ async def _rehearse(
 ) -> Amount:
     async with bench.task_set.open(task) as environment:
         brief = environment.brief
+    if bench.task_set.real:
+        bench = dataclasses.replace(bench, task_set=_inert(bench.task_set, brief))
     stand_in = _StandIn(
         harness, brief, acts=of != "evaluation" or bool(brief.observation.admissible)
     )

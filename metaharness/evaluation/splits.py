@@ -47,15 +47,15 @@ def choose_split(tasks: Sequence[Task], name: str | None) -> str:
     return name
 
 
-def split_by_hash(tasks: Sequence[Task]) -> list[Task]:
-    """Three splits for tasks that came with none.
+def by_hash(id: str) -> Split:
+    """It depends on the task alone, so no seed or added row ever unseals a test task."""
+    place = draw("split", original(id))
+    return next(name for name, share in SHARES.items() if place < share)
 
-    A task's split depends on the task alone, so no seed or added row ever unseals a test task.
-    Copies of a task stay together.
-    """
 
-    def split(task: Task) -> Split:
-        place = draw("split", original(task.id))
-        return next(name for name, share in SHARES.items() if place < share)
-
-    return [replace(task, split=split(task)) if task.split == "all" else task for task in tasks]
+def divided(tasks: Sequence[Task]) -> list[Task]:
+    """Three splits for tasks that came with none."""
+    return [
+        replace(t, split=t.assigned or by_hash(t.id), assigned=None) if t.split == "all" else t
+        for t in tasks
+    ]

@@ -12,10 +12,12 @@ from metaharness.bpe.shared import SharedBank
 from metaharness.calls.caller import Caller
 from metaharness.calls.gateway import Gateway
 from metaharness.evaluation.bench import load_for
-from metaharness.evaluation.folder import capped_ledger, claim
+from metaharness.evaluation.folder import claim
+from metaharness.evaluation.spending import capped_ledger
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.experience.finding import DEFAULT, Name, as_input_errors, find, to_change
 from metaharness.experience.reading import Changes, changes
+from metaharness.models.identity import without_origin
 from metaharness.options import Options
 from metaharness.traces.events import Answered, End, Noted, Start
 from metaharness.traces.reader import read_outcome
@@ -50,7 +52,9 @@ def consolidate(
     options = Options(budget_usd=budget_usd, budget_tokens=budget_tokens)
     before, shared = find(bank), to_change(bank)
     loaded = load_for(model, config.model_tables(), options)
-    folder = Path(out or shared.folder / RUNS / storage.digest(dict(loaded.identity))[:8])
+    folder = Path(
+        out or shared.folder / RUNS / storage.digest(without_origin(dict(loaded.identity)))[:8]
+    )
     with claim(folder, COMMAND, {}), start_blocking_portal() as portal:
         gateway = Gateway({ROLE: loaded}, capped_ledger(folder, options), options.retries)
         try:

@@ -1,6 +1,6 @@
 """Takes a change between two sets of files apart, and puts two changes together."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -48,20 +48,30 @@ def with_hunks(old: Files, hunks: Collection[Hunk]) -> Files:
 
 def merged(base: Files, ours: Files, theirs: Files) -> Files:
     """Both changes to `base`. Where they clash, git's markers stand, from `CONFLICT` on."""
-    files = {}
+    return {name: data for name, data, _ in _merges(base, ours, theirs) if data is not None}
+
+
+def clashes(base: Files, ours: Files, theirs: Files) -> list[str]:
+    """The files whose two changes cannot both be made."""
+    return sorted(name for name, _, clean in _merges(base, ours, theirs) if not clean)
+
+
+def _merges(base: Files, ours: Files, theirs: Files) -> Iterator[tuple[str, bytes | None, bool]]:
     for name in ours | theirs:
         sides = [side.get(name) for side in (ours, base, theirs)]
-        if len(set(sides)) == 3:
-            files[name] = _merge_file([side or b"" for side in sides])
-        elif (kept := sides[2] if sides[0] == sides[1] else sides[0]) is not None:
-            files[name] = kept
-    return files
+        if len(set(sides)) < 3:
+            yield name, sides[2] if sides[0] == sides[1] else sides[0], True
+        else:
+            data, clean = _merge_file([side or b"" for side in sides])
+            yield name, data, clean and None not in sides
 
 
-def _merge_file(sides: list[bytes]) -> bytes:
+def _merge_file(sides: list[bytes]) -> tuple[bytes, bool]:
     names = "ours", "base", "theirs"
     with TemporaryDirectory() as folder:
         for name, data in zip(names, sides, strict=True):
             Path(folder, name).write_bytes(data)
-        git.Git(folder).merge_file(*names, with_exceptions=False)  # its status counts the clashes
-        return Path(folder, "ours").read_bytes()
+        status, *_ = git.Git(folder).merge_file(
+            *names, with_exceptions=False, with_extended_output=True
+        )
+        return Path(folder, "ours").read_bytes(), not status

@@ -1,5 +1,6 @@
 """Finds the harness that a user names, and the memory that travels with it."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,9 +14,12 @@ from metaharness import keys
 from metaharness.agent.blueprint import Blueprint, load_blueprint
 from metaharness.agent.memory import bank_in, examples_in
 from metaharness.errors import BrokenHarness, InputError, nearest
-from metaharness.harness.repository import TAGS, find_repository, find_tree, memory_of, read_tree
+from metaharness.harness.leaving_out import ignored_in, task_paths, unused
+from metaharness.harness.repository import TAGS, find_object, find_repository, memory_of, read_tree
 from metaharness.harness.trees import check_harness, check_snapshot, read_folder, tree_hash
-from metaharness.types import Files
+from metaharness.types import Files, TaskSet
+
+log = logging.getLogger("metaharness")
 
 MEMORY = "memory/"  # in a harness's folder, its snapshot; no part of the harness itself
 
@@ -66,11 +70,16 @@ def _shipped_files() -> frozenset[tuple[str, bytes]]:
     return frozenset(item for path in shipped().values() for item in read_folder(path).items())
 
 
-def load_harness(name: str, memory_folder: Path | None = None) -> tuple[Harness, Tree]:
-    """A folder, a shipped name, a git revision or REV:PATH, checked but not run."""
+def load_harness(
+    name: str, memory_folder: Path | None = None, tasks: TaskSet | None = None
+) -> tuple[Harness, Tree]:
+    """A folder, a shipped name, a git revision or REV:PATH, checked but not run.
+
+    What git ignores is left out, and so is what `tasks` are made from.
+    """
     keys.remember()
     with named(name):
-        files, memory = _find(name)
+        files, memory = _find(name, tasks)
         own = {
             path.removeprefix(MEMORY): files.pop(path)
             for path in [*files]
@@ -101,25 +110,56 @@ def named(name: str) -> Iterator[None]:
         raise BrokenHarness(f"{name}: {error}") from None
 
 
-def _find(name: str) -> tuple[Files, Files | None]:
-    path = Path(name).expanduser()
+def _find(name: str, tasks: TaskSet | None) -> tuple[Files, Files | None]:
+    path, sources = Path(name).expanduser(), tasks.sources if tasks else ()
     if (path / "harness.toml").is_file():
-        return read_folder(path), None
+        files, left_out = _read_own(path.resolve(), task_paths(path.resolve(), sources))
+        return _without_task_code(name, path, files, tasks, left_out), None
     if name in shipped():
         return read_folder(shipped()[name]), None
     if path.exists():
         raise InputError(
             f"{name} is not a folder with a harness.toml. `metaharness init` makes one."
         )
-    if (repo := find_repository(Path.cwd())) and (tree := find_tree(repo, name)) is not None:
-        if "harness.toml" not in (blob.name for blob in tree.blobs):
+    if (repo := find_repository(Path.cwd())) and (tree := find_object(repo, name)):
+        if not repo.git.ls_tree("--full-tree", tree, "harness.toml"):
             raise InputError(f"{name} has no harness.toml at its top. Name a folder as REV:PATH.")
-        return read_tree(tree), memory_of(repo, name)
-    if repo and find_tree(repo, f"{TAGS}/{name}") is not None:
+        path = Path(repo.working_dir, name.partition(":")[2]).resolve()
+        files = read_tree(repo, tree, task_paths(path, sources))
+        return _without_task_code(name, path, files, tasks, []), memory_of(repo, name)
+    if repo and find_object(repo, f"{TAGS}/{name}"):
         raise InputError(f"{name!r} is no git revision. Did you mean '{TAGS}/{name}'?")
     raise InputError(
         f"{name!r} is no folder, git revision or shipped harness. {nearest(name, shipped())}"
     )
+
+
+def _read_own(folder: Path, sources: list[str]) -> tuple[Files, list[str]]:
+    """A folder's files, and the paths that were left out."""
+    ignored, left_out = ignored_in(folder), []
+
+    def skip(path: Path) -> bool:
+        own = path.relative_to(folder).as_posix()
+        if own == "harness.toml" or f"{own}/".startswith(MEMORY):
+            return False
+        if skipped := path in ignored or own in sources:
+            left_out.append(own)
+        elif (path / ".git").exists():  # a repository of its own, with its own rules
+            ignored.update(ignored_in(path))
+        return skipped
+
+    return read_folder(folder, skip), left_out
+
+
+def _without_task_code(
+    name: str, folder: Path, files: Files, tasks: TaskSet | None, left_out: list[str]
+) -> Files:
+    modules = task_paths(folder.resolve(), tasks.code.files) if tasks and tasks.code else []
+    theirs = unused(files, modules) if modules else set()
+    if tasks and (names := sorted([*left_out, *theirs])):
+        listed = ", ".join(names[:10]) + ", and more" * (len(names) > 10)
+        log.info(f"Left out of {name}, as git ignores them or the tasks come from them: {listed}.")
+    return {path: data for path, data in files.items() if path not in theirs}
 
 
 def read_memory(folder: Path) -> Files:

@@ -12,31 +12,32 @@ from metaharness.errors import BrokenHarness
 from metaharness.limits import HARNESS, HARNESS_FILES, SNAPSHOT, SNAPSHOT_FILES, mib
 from metaharness.types import Files
 
-Store = Callable[[bytes, bytes], bytes]  # (kind, body) -> the object's binary hash
-
 
 def _hash_object(kind: bytes, body: bytes) -> bytes:
     return hashlib.sha1(b"%s %d\0%s" % (kind, len(body), body), usedforsecurity=False).digest()
 
 
-def tree_hash(files: Files, store: Store = _hash_object) -> str:
-    """Pass a `store` to write the objects into a repository on the way."""
+def tree_hash(files: Files) -> str:
     entries, folders = {}, dict[str, Files]()
     for path, data in files.items():
         name, slash, rest = path.partition("/")
         if slash:
             folders.setdefault(name, {})[rest] = data
         else:
-            entries[name.encode()] = b"100644 %s\0%s" % (name.encode(), store(b"blob", data))
+            entries[name.encode()] = b"100644 %s\0%s" % (name.encode(), _hash_object(b"blob", data))
     for name, inner in folders.items():  # git sorts a folder as if its name ended in a slash
-        sha = bytes.fromhex(tree_hash(inner, store))
+        sha = bytes.fromhex(tree_hash(inner))
         entries[name.encode() + b"/"] = b"40000 %s\0%s" % (name.encode(), sha)
-    return store(b"tree", b"".join(entries[name] for name in sorted(entries))).hex()
+    return _hash_object(b"tree", b"".join(entries[name] for name in sorted(entries))).hex()
 
 
 def is_clutter(name: str) -> bool:
     """What editors, Python and git leave in a folder."""
     return name.startswith(".") or name.endswith("~") or name == "__pycache__"
+
+
+def is_run(path: Path) -> bool:
+    return (path / "run.json").is_file() and (path / ".gitignore").is_file()
 
 
 def check_files(files: Files) -> None:
@@ -52,9 +53,9 @@ def check_files(files: Files) -> None:
             raise BrokenHarness(f"{name!r} cannot name a file: use a plain relative path.")
 
 
-def read_folder(folder: Path) -> Files:
+def read_folder(folder: Path, skip: Callable[[Path], bool] = lambda path: False) -> Files:
     """A folder that is too large is refused before any of it is read."""
-    paths = list(islice(_walk(folder), HARNESS_FILES + SNAPSHOT_FILES + 1))
+    paths = list(islice(_walk(folder, skip), HARNESS_FILES + SNAPSHOT_FILES + 1))
     size = sum(path.stat().st_size for path in paths)
     if len(paths) > HARNESS_FILES + SNAPSHOT_FILES or size > HARNESS + SNAPSHOT:
         raise BrokenHarness(
@@ -62,6 +63,12 @@ def read_folder(folder: Path) -> Files:
             f"and its memory {mib(SNAPSHOT)} in {SNAPSHOT_FILES:,}."
         )
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def read_checked(folder: Path, hash: str) -> Files | None:
+    """None if the folder does not hold that tree, as after a loss of power."""
+    files = read_folder(folder) if folder.is_dir() else {}
+    return files if tree_hash(files) == hash else None
 
 
 def check_harness(files: Files) -> None:
@@ -81,16 +88,15 @@ def _check_within(files: Files, what: str, most_bytes: int, most_files: int) -> 
     check_files(files)
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _walk(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        is_run = (path / "run.json").is_file() and (path / ".gitignore").is_file()  # after `eval .`
-        if is_clutter(path.name) or is_run:
+        if is_clutter(path.name) or is_run(path) or skip(path):
             continue
         if path.is_symlink() or not (path.is_dir() or path.is_file()):
             raise BrokenHarness(
                 f"{path.name} is a link or a special file. Put a copy in its place."
             )
-        yield from _walk(path) if path.is_dir() else [path]
+        yield from _walk(path, skip) if path.is_dir() else [path]
 
 
 def write_folder(folder: Path, files: Files) -> None:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from metaharness import errors
+from metaharness.calls import interrupts
 from metaharness.calls.caller import Calls
 from metaharness.errors import EpisodeOver
 from metaharness.host.clock import Clock
@@ -82,6 +83,7 @@ class Doors:
         except* Exception as group:
             self._fail(group.exceptions[0])
         self._over, self._serving = True, False
+        await interrupts.hold()  # Ctrl-C reaches a user's own processes too, and may be the cause
         if self._halt:
             raise self._halt
         return self._meter.outcome(*self._ending), result
@@ -97,6 +99,8 @@ class Doors:
                 recorded, reused = await self._caller.complete(request)
             reply = recorded.reply
             self._meter.charge(reply.usage, recorded.usd, short=reply.finish != "stop")
+            if request.role == "policy":
+                self._meter.versions.add(reply.version)
             if self._over:
                 raise EpisodeOver
             written = reply.text, reply.reasoning, *(each.arguments for each in reply.calls)

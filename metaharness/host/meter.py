@@ -18,10 +18,14 @@ class Meter:
         self._calls, self._usage = 0, Usage()
         self._usd: float | None = 0.0
         self._waiting: dict[int, Worst] = {}
+        self.versions: set[str] = set()  # of the policy
 
     def outcome(self, stop: Stop, owner: Owner | None, detail: str) -> Outcome:
         counts = self._turns, self._meta, self._replies, self._short
-        return Outcome(stop, None, owner, detail, *counts, self._usage, self._usd)
+        versions = tuple(sorted(self.versions))
+        return Outcome(
+            stop, None, owner, detail, *counts, self._usage, self._usd, versions=versions
+        )
 
     def new_turn(self, meta: bool) -> int:
         self._turns += 1

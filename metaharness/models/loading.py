@@ -24,6 +24,8 @@ from metaharness.models.table import ModelTable
 from metaharness.types import Model
 
 ANTHROPIC_CACHE_WRITE = 1.25  # times the price of input
+NO_KEY = "none"  # or an SDK would send the one in the environment
+OWN_ADDRESSES = {"openai": "https://api.openai.com", "anthropic": "https://api.anthropic.com"}
 
 
 def load_model(name: str, tables: Mapping[str, ModelTable] = MappingProxyType({})) -> Model:
@@ -51,6 +53,7 @@ def load_model(name: str, tables: Mapping[str, ModelTable] = MappingProxyType({}
 def _openai(name: str, table: ModelTable) -> Model:
     endpoint = _endpoint(table, "OPENAI_BASE_URL", "OPENAI_API_KEY")
     table = replace(table, api=table.api or ("chat" if endpoint.base_url else "responses"))
+    table = table.served_at(endpoint.base_url)
     if table.api == "chat":
         # Several compatible servers ignore `max_completion_tokens` in silence, and then have no
         # cap. Those that want it refuse `max_tokens` aloud, and are adapted to.
@@ -69,6 +72,7 @@ def _openai(name: str, table: ModelTable) -> Model:
 def _anthropic(name: str, table: ModelTable) -> Model:
     _refuse(table, "api")
     endpoint = _endpoint(table, "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
+    table = table.served_at(endpoint.base_url)
     if (price := table.price) and price.cache_write is None:
         price = replace(price, cache_write=price.input * ANTHROPIC_CACHE_WRITE)
         table = replace(table, price=price)
@@ -80,7 +84,8 @@ def _litellm(route: str, table: ModelTable) -> Model:
     _require(table, "litellm", "litellm")
     client = LiteLLMClient(_endpoint(table, None, None))
     wire = chat.wire("max_tokens", blank_stops=False)  # a route may end at Anthropic
-    return HostedModel(route, table, wire, client)
+    address = table.base_url or next(iter(_addresses(table)), None)
+    return HostedModel(route, table.served_at(address), wire, client)
 
 
 def _local(source: str, table: ModelTable) -> Model:
@@ -96,7 +101,7 @@ def _vllm(source: str, table: ModelTable) -> Model:
 
 
 def _weights(source: str, table: ModelTable) -> str | Path:
-    _refuse(table, "base_url", "key_env", "api", "reasoning_effort", "omit")
+    _refuse(table, "base_url", "server", "key_env", "api", "reasoning_effort", "omit")
     folder = Path(source).expanduser()
     if (folder / "config.json").is_file():
         return folder.resolve()
@@ -112,7 +117,8 @@ def _weights(source: str, table: ModelTable) -> str | Path:
 
 
 def _python(name: str, table: ModelTable) -> Model:
-    _refuse(table, "base_url", "key_env", "api", "price", "reasoning_effort", "omit", "extra")
+    _refuse(table, "base_url", "server", "key_env", "api", "price")
+    _refuse(table, "reasoning_effort", "omit", "extra")
     return ScriptedModel(name, table)
 
 
@@ -134,6 +140,9 @@ def _endpoint(table: ModelTable, url_env: str | None, key_env: str | None) -> En
             f"{table.model}: {'base_url' if table.base_url else url_env} is not an http:// or "
             "https:// address. Write it as in http://localhost:8000/v1."
         )
+    foreign = not _is_usual(table)
+    if foreign and not table.key_env:
+        return Endpoint(table.model, base_url, None, NO_KEY, table.timeout, foreign)
     key_env = table.key_env or key_env
     key = os.environ.get(key_env, "").strip() if key_env else None
     if key == "":
@@ -141,7 +150,23 @@ def _endpoint(table: ModelTable, url_env: str | None, key_env: str | None) -> En
         raise InputError(f"{table.model} needs a key. Set {key_env}{hint}.")
     if key and not (key.isascii() and key.isprintable()):
         raise InputError(f"{key_env} holds a character that no key has. Set it again.")
-    return Endpoint(table.model, base_url, key_env, key, table.timeout)
+    return Endpoint(table.model, base_url, key_env, key, table.timeout, foreign)
+
+
+def _provider(table: ModelTable) -> str:
+    return table.model.removeprefix("litellm/").partition("/")[0]
+
+
+def _addresses(table: ModelTable) -> list[str]:
+    """Those that the environment gives the model's provider."""
+    names = (f"{_provider(table).upper()}_{name}" for name in ("BASE_URL", "API_BASE"))
+    return list(filter(_is_url, (os.environ.get(name, "") for name in names)))
+
+
+def _is_usual(table: ModelTable) -> bool:
+    """Whether the provider's usual key belongs to the table's address."""
+    usual = [*_addresses(table), OWN_ADDRESSES.get(_provider(table), "")]
+    return not table.base_url or urlsplit(table.base_url)[:2] in [urlsplit(u)[:2] for u in usual]
 
 
 def _is_url(text: str) -> bool:

@@ -13,6 +13,7 @@ from metaharness.importing import described, import_function
 from metaharness.models.prices import PriceTable
 from metaharness.models.stops import before_stop
 from metaharness.models.table import ModelTable
+from metaharness.storage import digest
 from metaharness.types import Price, Reply, Request, Sampling
 
 DEFAULT_MAX_TOKENS = 256  # never enforced, but a budget reserves this much for each call
@@ -34,7 +35,9 @@ class ScriptedModel:
             raise InputError(f"{table.model} does not load: {described(error)}") from error
         self._table = table
         source = hashlib.sha256(self._script.source).hexdigest()[:16]
-        self.identity: Mapping[str, Any] = table.identity() | {"source": source}
+        code = self._script.dependencies
+        imports = digest([code.hashes[name] for name in sorted(code.modules)])[:16]
+        self.identity: Mapping[str, Any] = table.identity() | {"source": source, "imports": imports}
         self.price: Price = PriceTable(input=0, output=0)
         self.requests_per_minute = table.requests_per_minute
 

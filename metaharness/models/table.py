@@ -1,9 +1,11 @@
 """The user's settings for one model: a `[models.NAME]` table of metaharness.toml."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from metaharness.models.prices import PriceTable
 from metaharness.types import Sampling
@@ -13,7 +15,7 @@ RESERVED = frozenset(
     {"model", "messages", "input", "system", "tools", "stream", "n", "api_key", "api_base"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens"}
 )
-# These say where a model is and what it costs, and cannot change a reply.
+# These cannot change a reply. `base_url` can, and is known through `server`.
 DELIVERY = frozenset({"base_url", "key_env", "price", "requests_per_minute", "timeout"})
 
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
@@ -22,6 +24,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 class ModelTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     model: str
     base_url: str | None = None
+    server: str | None = None  # what the server is known by, if not by its address
     key_env: Annotated[str, Meta(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
     api: Literal["chat", "responses"] | None = None
     price: PriceTable | None = None
@@ -43,6 +46,13 @@ class ModelTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     def identity(self) -> dict[str, Any]:
         settings = msgspec.json.decode(msgspec.json.encode(self))
         return {name: value for name, value in settings.items() if name not in DELIVERY}
+
+    def served_at(self, address: str | None) -> "ModelTable":
+        """With its `server`, which holds no password or query, since it is recorded."""
+        server = self.server or address or "default"
+        if (url := urlsplit(server)).netloc:
+            server = f"{url.scheme}://{url.netloc.rpartition('@')[2].lower()}{url.path.rstrip('/')}"
+        return replace(self, server=server)
 
     def resolve(self, wanted: Sampling, default_max_tokens: int) -> Sampling:
         """The user's settings win over a harness's, and their `max_tokens` is also a ceiling."""

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from metaharness.errors import InputError, install, nearest
+from metaharness.evaluation.folder import read_manifest
 from metaharness.report.atif import trajectory
 from metaharness.report.index import COLUMNS, Episode, episode_of, traces_in
 from metaharness.report.runs import (
     check_out,
     inner_runs,
     log_opened,
-    manifest_of,
     parts_of,
     runs_under,
     whole_run,
@@ -60,7 +60,7 @@ def export(
 def _episodes(root: Path, split: str | None) -> Iterator[tuple[Episode, Trace]]:
     for run in (each for outer in runs_under(root) for each in (outer, *inner_runs(outer))):
         try:
-            manifest_of(run)
+            read_manifest(run)
         except InputError as error:
             log.warning(f"Left out a run: {error}")
             continue

@@ -1,6 +1,6 @@
 """What a trial found, in words and a table, from its result.json."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from metaharness.report import figures
@@ -11,11 +11,17 @@ class Findings:
     said: str = ""
     columns: tuple[str, ...] = ()
     rows: list[list[str]] = field(default_factory=list)
+    caveats: tuple[str, ...] = ()
 
 
 def findings_of(command: str, result: dict[str, Any]) -> Findings:
     readers = {"gate": _gate, "ablate": _ablation, "transfer": _transfer, "fork": _fork}
-    return readers[command](result) if result and command in readers else Findings()
+    if not (result and command in readers):
+        return Findings()
+    caveats = (
+        said for part in (result, *result.get("cells", ())) for said in part.get("caveats", ())
+    )
+    return replace(readers[command](result), caveats=tuple(caveats))
 
 
 def _gate(result: dict[str, Any]) -> Findings:

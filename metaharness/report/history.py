@@ -1,7 +1,8 @@
 """Finds the search, the candidate or the evaluation that a user names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import git
@@ -9,17 +10,28 @@ import git
 from metaharness import storage
 from metaharness.errors import InputError, nearest
 from metaharness.evaluation.evaluate import RESULT, EvalResult
-from metaharness.evaluation.folder import MANIFEST, RUNS, Manifest, run_holding
-from metaharness.evaluation.learning import snapshot_folder
+from metaharness.evaluation.folder import MANIFEST, read_manifest, run_holding
+from metaharness.evaluation.learning import read_snapshot
 from metaharness.evaluation.measurement import Measurement
+from metaharness.evaluation.project import RUNS
 from metaharness.harness.repository import TAGS, find_repository, memory_of, read_tree
-from metaharness.harness.trees import read_folder
+from metaharness.harness.trees import read_checked, read_folder
+from metaharness.search.keeping import RECORD, candidate_folder, kept_harness, kept_memory
 from metaharness.search.lineage import read_annotations
-from metaharness.search.population import RECORD, candidate_folder
 from metaharness.search.records import Candidate, SearchResult, last_winner
+from metaharness.search.result import with_caveats
 from metaharness.types import Files
 
 TRIALS = "gate", "ablate", "transfer"  # their runs hold an evaluation of each harness
+
+
+@dataclass(frozen=True)
+class Family:
+    """What a harness came from, which `promote` needs to tell its change from the user's."""
+
+    harnesses: Callable[[Path], list[Files]] = lambda folder: []  # for a folder; the baseline first
+    memories: tuple[str, ...] = ("",)  # hashes, from that of the starting memory on
+    private: bool = True  # git does not track the tasks
 
 
 @dataclass(frozen=True)
@@ -28,11 +40,16 @@ class Entry:
 
     name: str
     harness: Files
-    memory: Files
+    read_memory: Callable[[], Files]  # a colleague's clone may have the tags without it
     measurement: Measurement | None  # a candidate's is on dev
     folder: Path | None  # of its traces, if they are on this machine
     candidate: Candidate | None = None
     caveat: str = ""  # why its score, or its use, needs care
+    family: Family = Family()
+
+    @cached_property
+    def memory(self) -> Files:
+        return self.read_memory()
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,9 @@ class Search:
     candidates: dict[int, Candidate]
     result: SearchResult | None
     folder: Path | None
-    files: Callable[[Candidate], tuple[Files, Files]]  # its harness and its memory
+    harness: Callable[[Candidate], Files]
+    memory: Callable[[Candidate], Files]
+    family: Family
 
     def entry(self, which: str) -> Entry:
         # A resume that is under way can have a newer leader than the one that the verdict is on.
@@ -57,13 +76,19 @@ class Search:
         candidate = valid[which]
         folder = self.folder and candidate_folder(self.folder, candidate.number)
         name = f"{self.name}/{candidate.number}"
-        verdict = self.result.verdict if self.result and candidate is judged else "none"
-        caveat = (
-            f"its verdict on test is {verdict}"
-            if candidate.number and verdict != "improved"
-            else ""
-        )
-        return Entry(name, *self.files(candidate), candidate.dev, folder, candidate, caveat)
+        caveat = _caveat(self.result if candidate is judged else None) if candidate.number else ""
+        harness, memory = self.harness(candidate), partial(self.memory, candidate)
+        return Entry(name, harness, memory, candidate.dev, folder, candidate, caveat, self.family)
+
+
+def _caveat(result: SearchResult | None) -> str:
+    if not result or result.gain is None:
+        said = ["it has no verdict on test.", *(result.caveats if result else ())]
+    elif result.verdict != "improved":
+        said = [f"its verdict on test is {result.verdict}.", *result.caveats]
+    else:
+        said = ["its gain on test needs care.", *result.caveats] if result.caveats else []
+    return " ".join(said).removesuffix(".")
 
 
 def load_search(name: str) -> Search:
@@ -102,8 +127,7 @@ def known_searches() -> list[str]:
 
 
 def _command_in(folder: Path) -> str | None:
-    manifest = folder / MANIFEST
-    return storage.load(manifest, Manifest).command if manifest.is_file() else None
+    return read_manifest(folder).command if (folder / MANIFEST).is_file() else None
 
 
 def _find_search(name: str) -> Search | None:
@@ -120,39 +144,96 @@ def _from_folder(folder: Path) -> Search:
     if not candidates:
         raise InputError(f"The search in {folder} has no candidate yet. Run it again to go on.")
     result = storage.load(folder / RESULT, SearchResult) if (folder / RESULT).exists() else None
+    manifest = read_manifest(folder)
+    name = manifest.settings.get("name") or f"search-{manifest.id[:6]}"
 
-    def files(candidate: Candidate) -> tuple[Files, Files]:
-        memory = read_folder(snapshot_folder(folder, candidate.memory)) if candidate.memory else {}
-        return read_folder(candidate_folder(folder, candidate.number) / "harness"), memory
+    def repos() -> Iterator[git.Repo]:
+        places = [folder, Path.cwd(), *([Path(result.repository)] if result else [])]
+        return filter(None, map(find_repository, places))
 
-    return Search(str(folder), candidates, result, folder, files)
+    def harness(candidate: Candidate) -> Files:
+        return kept_harness(folder, candidate, repos())
+
+    def memory(candidate: Candidate) -> Files:
+        own, hash = f"{name}/{candidate.number}", candidate.memory
+        files = kept_memory(folder, own, hash, repos()) if hash else {}
+        if files is None:
+            raise InputError(f"The memory of {own} is damaged. Run the search again to mend it.")
+        return files
+
+    family = _family(
+        candidates,
+        harness,
+        manifest.settings["memory"],
+        not manifest.given or manifest.given.private,
+    )
+    return Search(
+        str(folder), candidates, _whole(result, candidates), folder, harness, memory, family
+    )
 
 
 def _from_tags(repo: git.Repo, name: str) -> Search | None:
     annotations = read_annotations(repo, name)
     if not annotations:
         return None
-    if annotations[0].candidate.number != 0:
+    if (first := annotations[0]).candidate.number != 0:
         raise InputError(f"The tag {TAGS}/{name}/0 is missing. Fetch all of the search's tags.")
-    result, folder = annotations[0].result, None
-    if result and (manifest := Path(result.run_dir) / MANIFEST).is_file():
+    result, folder = first.result, None
+    if result and (Path(result.run_dir) / MANIFEST).is_file():
         folder = (
-            manifest.parent if storage.load(manifest, Manifest).id == annotations[0].run else None
+            Path(result.run_dir) if read_manifest(Path(result.run_dir)).id == first.run else None
         )
 
-    def files(candidate: Candidate) -> tuple[Files, Files]:
-        memory = memory_of(repo, f"{TAGS}/{name}/{candidate.number}")
-        return read_tree(repo.commit(candidate.commit).tree), memory or {}
+    def harness(candidate: Candidate) -> Files:
+        return read_tree(repo, candidate.commit)
+
+    def memory(candidate: Candidate) -> Files:
+        return memory_of(repo, f"{TAGS}/{name}/{candidate.number}") or {}
 
     candidates = {each.candidate.number: each.candidate for each in annotations}
-    return Search(name, candidates, result, folder, files)
+    family = _family(candidates, harness, first.first_memory, first.private)
+    return Search(name, candidates, _whole(result, candidates), folder, harness, memory, family)
+
+
+def _whole(result: SearchResult | None, candidates: dict[int, Candidate]) -> SearchResult | None:
+    """The first release stored no caveats."""
+    if result and result.sealed is None and result.best.number in candidates:
+        return with_caveats(result, candidates, max(len(result.model_gains), 1))
+    return result
+
+
+def _family(
+    candidates: dict[int, Candidate],
+    harness: Callable[[Candidate], Files],
+    memory: str,
+    private: bool,
+) -> Family:
+    valid = [each for each in candidates.values() if each.commit]
+    memories = memory, *(each.memory for each in valid)
+    return Family(lambda folder: list(map(harness, valid)), memories, private)
 
 
 def _evaluation(folder: Path, run_folder: Path) -> Entry:
     if not (folder / RESULT).exists():
         raise InputError(f"The evaluation in {folder} has no result yet. Run it again to go on.")
-    result = storage.load(folder / RESULT, EvalResult)
-    harness = read_folder(folder / "harness")
-    memory = read_folder(snapshot_folder(run_folder, result.memory))
+    result, manifest = storage.load(folder / RESULT, EvalResult), read_manifest(run_folder)
+    if (harness := read_checked(folder / "harness", result.harness)) is None:
+        raise InputError(f"{folder}/harness is damaged. Run its command again, which is free.")
+    given, started_from = manifest.given, manifest.settings.get("memory", "")
+
+    def harnesses(to: Path) -> list[Files]:
+        """A trial's first harness and this one, or this one alone if that folder was evaluated."""
+        for first in (run_folder / "before/harness", run_folder / "hunks/none/harness"):
+            if first.is_dir():
+                return [read_folder(first), harness]
+        named = given and given.harness and Path(given.harness).expanduser().resolve()
+        return [harness] if named == to.resolve() else []
+
+    memories = (started_from,) if isinstance(started_from, str) else tuple(started_from)
+    family = Family(harnesses, memories, not given or given.private)
+
+    def memory() -> Files:
+        return read_snapshot(run_folder, result.memory).files
+
     caveat = "it learned from its own tasks" if result.online or result.seen else ""
-    return Entry(str(folder), harness, memory, result.measurement, folder, caveat=caveat)
+    return Entry(str(folder), harness, memory, result.measurement, folder, None, caveat, family)

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from metaharness.errors import InputError
+from metaharness.evaluation.folder import read_manifest
 from metaharness.report import figures, reading
 from metaharness.report.findings import findings_of
-from metaharness.report.runs import manifest_of, runs_under, standing_of
+from metaharness.report.runs import runs_under, standing_of
 from metaharness.report.verdict import in_words
 
 LONGEST_PATCH = 20_000  # characters. A pull request's text holds 65,536
@@ -37,7 +38,7 @@ def summary(root: Path) -> str:
 
 
 def _sections(run: Path) -> list[str]:
-    command, standing = manifest_of(run).command, standing_of(run)
+    command, standing = read_manifest(run).command, standing_of(run)
     result, spent = standing.result, standing.spent
     lines = [f"## {command.capitalize()} {code(run.name)}"]
     if command == "search":
@@ -63,6 +64,7 @@ def _sections(run: Path) -> list[str]:
         )
     trial = findings_of(command, result)
     lines += [f"**{trial.said}**"] * bool(trial.said)
+    lines += map(code, trial.caveats)
     if trial.rows:
         lines.append(
             table([*trial.columns], *([code(c) if c else "" for c in r] for r in trial.rows))
@@ -88,6 +90,7 @@ def _search(run: Path) -> list[str]:
     ]
     lines = [
         " ".join([f"**{headline}**", *said]),
+        *map(code, history.result.caveats if history.result else ()),
         table(["", "from", "change", "dev", "test"], *rows),
     ]
     if history.result and history.result.best.number:

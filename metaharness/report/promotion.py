@@ -1,53 +1,125 @@
-"""`promote`: copies a candidate and its memory into a folder."""
+"""`promote`: brings a candidate and its memory into a folder, beside the user's own changes."""
 
 import logging
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
-from metaharness.errors import InputError
-from metaharness.harness.repository import find_repository
-from metaharness.harness.sources import with_memory
-from metaharness.harness.trees import check_files, read_folder
-from metaharness.report.history import load_entry
+from metaharness import storage
+from metaharness.agent.blueprint import load_blueprint
+from metaharness.errors import BrokenHarness, InputError
+from metaharness.harness.hunks import clashes, hunks_between, merged
+from metaharness.harness.leaving_out import ignored_in
+from metaharness.harness.repository import find_repository, run_git
+from metaharness.harness.sources import MEMORY, with_memory
+from metaharness.harness.trees import check_files, read_folder, tree_hash
+from metaharness.report.history import Entry, load_entry
 from metaharness.types import Files, Record
+
+log = logging.getLogger("metaharness")
+
+MEANINGFUL = "hooks.py", "checks.py", "tools.toml", "*.j2"  # in any harness, by being there
 
 
 class Promoted(Record, frozen=True):
     name: str
     folder: str
     files: tuple[str, ...]
+    kept: tuple[str, ...] = ()  # files with changes of the user's own, which were never measured
+    caveat: str = ""
 
 
 def promote(name: str, to: str | Path, *, force: bool = False) -> Promoted:
-    """Make `to` hold the candidate. Unless forced, it overwrites only what git has committed."""
+    """Merge the candidate's change into `to`. With `force`, its files replace the folder's."""
     entry, folder = load_entry(name), Path(to)
-    files = with_memory(entry.harness, entry.memory)
-    check_files(files)
+    check_files(wanted := with_memory(entry.harness, entry.memory))
     if folder.is_file() or (any(folder.glob("*")) and not (folder / "harness.toml").is_file()):
         raise InputError(f"{folder} holds something that is not a harness. Choose another --to.")
-    old = read_folder(folder) if folder.exists() else {}
-    lost = {path: data for path, data in old.items() if files.get(path) != data}
+    versions = entry.family.harnesses(folder)
+    own = (path.name for pattern in MEANINGFUL for path in folder.glob(pattern))
+    harness = _read(folder, {*own, *entry.harness, *(path for each in versions for path in each)})
+    memory = read_folder(folder / MEMORY) if (folder / MEMORY).is_dir() else {}
+    old = with_memory(harness, memory)
+    new = wanted if force or not harness else _merge(entry, versions, folder, harness, memory)
+    lost = [path for path, data in harness.items() if new.get(path) != data]
     if not force and (edited := _uncommitted(folder, lost)):
         raise InputError(
             f"{folder} has uncommitted edits that would be lost: {', '.join(edited)}. "
             "Commit them, choose another --to, or pass --force."
         )
-    for path in lost:
-        (folder / path).unlink()
-    for path, data in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(data)
+    if entry.memory and entry.family.private and not (folder / MEMORY / ".gitignore").exists():
+        storage.ignored_folder(folder / MEMORY)
+        log.info(
+            f"Git does not track the tasks, so it ignores {folder / MEMORY}, which quotes them. "
+            "To share it, add it with `git add --force`."
+        )
+    _write(folder, old, new)
+    kept = sorted(path for path in new | wanted if new.get(path) != wanted.get(path))
+    _warn(entry, folder, kept)
+    return Promoted(entry.name, str(folder), tuple(sorted(new)), tuple(kept), entry.caveat)
+
+
+def _read(folder: Path, names: Iterable[str]) -> Files:
+    """Only the files that are in question, so the folder may hold anything else."""
+    for name in names:
+        on_the_way = [folder / each for each in (Path(name), *Path(name).parents[:-1])]
+        if any(map(Path.is_symlink, on_the_way)) or on_the_way[0].is_dir():
+            raise InputError(f"{folder / name} is a link or a folder. Choose another --to.")
+    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+
+
+def _merge(entry: Entry, versions: list[Files], folder: Path, ours: Files, memory: Files) -> Files:
+    base = _base(versions, ours)
+    conflicts = clashes(base, ours, entry.harness)
+    # A memory is learned whole, so two are never mixed.
+    if not memory or tree_hash(memory) in (*entry.family.memories, tree_hash(entry.memory)):
+        memory = entry.memory
+    elif tree_hash(entry.memory) != entry.family.memories[0]:
+        conflicts.append(MEMORY)
+    files = merged(base, ours, entry.harness)
+    try:
+        if not conflicts:
+            load_blueprint(files)
+    except BrokenHarness as error:
+        conflicts.append(f"the merged harness, which would not load ({error})")
+    if conflicts:
+        raise InputError(
+            f"Nothing was changed: {entry.name} conflicts with what {folder} now holds, in "
+            f"{', '.join(conflicts)}. Promote it to a new folder and merge the two yourself, or "
+            "pass --force to replace the folder's."
+        )
+    return with_memory(files, memory)
+
+
+def _base(versions: list[Files], ours: Files) -> Files:
+    """The baseline, or the candidate that the folder holds whole, as after an earlier `promote`."""
+    held = [each for each in versions[1:] if merged(versions[0], ours, each) == ours]
+    return min([*versions[:1], *held], key=lambda each: len(hunks_between(each, ours)), default={})
+
+
+def _uncommitted(folder: Path, paths: list[str]) -> list[str]:
+    if not (repo := find_repository(folder.resolve()) if paths else None):
+        return sorted(paths)
+    status = "--literal-pathspecs", "status", "--porcelain", "--ignored", "--"
+    return [path for path in sorted(paths) if run_git(repo, *status, str(folder.resolve() / path))]
+
+
+def _write(folder: Path, old: Files, new: Files) -> None:
+    for name in old.keys() - new.keys():
+        (folder / name).unlink()
+    for name in (name for name, data in new.items() if old.get(name) != data):
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (partial := path.with_name(f".{path.name}.partial")).write_bytes(new[name])
+        if name in old:
+            shutil.copymode(path, partial)
+        partial.replace(path)
+
+
+def _warn(entry: Entry, folder: Path, kept: list[str]) -> None:
+    if kept:
+        log.warning(f"Your own changes were kept, and have not been measured: {', '.join(kept)}.")
+    ignored = ignored_in(folder := folder.resolve())
+    if names := [n for n in entry.harness if ignored & {folder / n, *(folder / n).parents}]:
+        log.warning(f"Git ignores {', '.join(names)} there, so `eval` would leave that out.")
     if entry.caveat:
-        logging.getLogger("metaharness").warning(f"Promoted {entry.name}, but {entry.caveat}.")
-    return Promoted(entry.name, str(folder), tuple(sorted(files)))
-
-
-def _uncommitted(folder: Path, files: Files) -> list[str]:
-    repo = find_repository(folder.resolve()) if files else None
-    if repo is None:
-        return sorted(files)
-    flags = "--no-optional-locks", "--literal-pathspecs", "status", "--porcelain", "--ignored"
-    return [
-        path
-        for path in sorted(files)
-        if repo.git.execute(["git", *flags, "--", str(folder.resolve() / path)])
-    ]
+        log.warning(f"Promoted {entry.name}, but {entry.caveat}.")

@@ -1,12 +1,14 @@
 """`log`, `show`, `diff` and `compare`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import git
+from msgspec.structs import replace
 
 from metaharness.errors import InputError, nearest
-from metaharness.evaluation.measurement import Cost, Measurement, Score
+from metaharness.evaluation.measurement import Cost, Measurement, Score, mean_cost, task_costs
 from metaharness.evaluation.statistics import Gain, paired_gain
 from metaharness.harness.repository import TAGS
 from metaharness.harness.trees import text_diff
@@ -36,9 +38,10 @@ class Row(Record, frozen=True):
     name: str
     complete: bool
     score: Score | None
-    episode: Cost | None
+    episode: Cost | None  # like the gain, on the tasks that it shares with the first row
     gain: Gain | None  # over the first row, on the tasks that both played
     caveat: str
+    against: Cost | None = None  # the first row's, on those tasks
 
 
 class Flip(Record, frozen=True):
@@ -70,12 +73,15 @@ def show(name: str) -> Shown:
     entry = load_entry(name)
     parent = _parent(entry)
     patch = text_diff(parent.harness, entry.harness) if parent else ""
+    memory: tuple[str, ...] = ()
+    with suppress(InputError):  # it was not pushed
+        memory = (*entry.memory,)
     return Shown(
         entry.name,
         entry.candidate,
         entry.measurement,
         (*entry.harness,),
-        (*entry.memory,),
+        memory,
         patch,
         entry.caveat,
     )
@@ -89,7 +95,8 @@ def diff(first: str, second: str | None = None) -> Diff:
     before, after = pair(first, second)
     flipped = flips(before.measurement, after.measurement)
     patch = text_diff(before.harness, after.harness)
-    return Diff(patch, _row(before, None), _row(after, before), tuple(flipped))
+    first_row, second_row = _rows(before, [after])
+    return Diff(patch, first_row, second_row, tuple(flipped))
 
 
 def flips(before: Measurement | None, after: Measurement | None) -> list[Flip]:
@@ -121,7 +128,7 @@ def compare(names: Sequence[str]) -> list[Row]:
                 f"{first.name} and {entry.name} have no scored task in common. Evaluate both on "
                 "the same --tasks, --split, --limit and --seed."
             )
-    return [_row(first, None), *(_row(entry, first) for entry in rest)]
+    return _rows(first, rest)
 
 
 def graph(result: SearchResult) -> str:
@@ -150,8 +157,32 @@ def _by_task(entry: Entry) -> dict[str, float]:
     return entry.measurement.by_task if entry.measurement else {}
 
 
-def _row(entry: Entry, base: Entry | None) -> Row:
+def _rows(first: Entry, rest: Sequence[Entry]) -> list[Row]:
+    rows = [_row(first, first), *(_row(entry, first) for entry in rest)]
+    # If the others agree on the tasks, the first row's cost is on those too.
+    paired = {row.against for row in rows[1:] if row.gain}
+    episode = paired.pop() if len(paired) == 1 else rows[0].episode
+    return [replace(rows[0], gain=None, against=None, episode=episode), *rows[1:]]
+
+
+def _row(entry: Entry, base: Entry) -> Row:
     if (found := entry.measurement) is None:
         return Row(entry.name, False, None, None, None, entry.caveat)
-    gain = paired_gain(_by_task(base), found.by_task) if base else None
-    return Row(entry.name, found.complete, found.score, found.episode, gain, entry.caveat)
+    shared = [task for task in found.by_task if task in _by_task(base)]
+    own, against = (
+        (_cost_on(each, shared) for each in (entry, base)) if shared else (found.episode, None)
+    )
+    gain = paired_gain(_by_task(base), found.by_task)
+    return Row(entry.name, found.complete, found.score, own, gain, entry.caveat, against)
+
+
+def _cost_on(entry: Entry, tasks: Sequence[str]) -> Cost | None:
+    """None if it cannot be known: a tag of the first release has only the mean over all tasks."""
+    found = entry.measurement
+    assert found
+    if len(tasks) == len(found.by_task):
+        return found.episode
+    costs = entry.candidate.costs if entry.candidate else {}
+    if not costs and entry.folder:
+        costs = task_costs(entry.folder, found, "dev" if entry.candidate else "*")
+    return mean_cost([costs[task] for task in tasks]) if costs.keys() >= set(tasks) else None

@@ -10,8 +10,10 @@ from metaharness import storage
 from metaharness.calls.ledger import Amount, Ledger
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import RESULT
-from metaharness.evaluation.folder import MANIFEST, RUNS, SPEND, Manifest, in_use, run_holding
+from metaharness.evaluation.folder import MANIFEST, in_use, run_holding
 from metaharness.evaluation.looks import log_reading
+from metaharness.evaluation.project import RUNS
+from metaharness.evaluation.spending import SPEND
 from metaharness.report.history import is_search, load_search
 from metaharness.report.index import open_index, stamp_of
 from metaharness.traces.reader import Trace, read_trace
@@ -80,11 +82,6 @@ def parts_of(run: Path) -> list[Path]:
     found = (path.parent for pattern in PARTS for path in run.glob(f"{pattern}/episodes"))
     own = (path for path in found if (path / "episodes").resolve().is_relative_to(run.resolve()))
     return sorted(own, key=lambda path: [part.zfill(9) for part in path.parts])
-
-
-def manifest_of(run: Path) -> Manifest:
-    manifest: Manifest = storage.load(run / MANIFEST, Manifest)
-    return manifest
 
 
 def standing_of(folder: Path) -> Standing:

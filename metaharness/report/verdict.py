@@ -8,6 +8,8 @@ def in_words(result: SearchResult | None) -> tuple[str, list[str]]:
     """A headline, and the sentences that bear it out."""
     if result is None:
         return "No verdict yet.", ["Dev scores are provisional, since the proposer adapts to them."]
+    if result.leaked:
+        return "No verdict.", []
     best, old = result.best, result.baseline
     if result.gain is None or result.gain_ci_low is None or result.gain_ci_high is None:
         if best.number or result.stop_reason not in ("complete", "exhausted"):
@@ -21,6 +23,8 @@ def in_words(result: SearchResult | None) -> tuple[str, list[str]]:
         "worse": f"Candidate {best.number} led on dev, but is worse than the baseline.",
         "inconclusive": f"Test cannot tell candidate {best.number} from the baseline.",
     }[result.verdict]
+    if result.sealed is False:
+        headline = f"Unsealed: {headline}"
     said = [
         f"On test it scores {best.test_score:.1%}, and the baseline {old.test_score:.1%}. The "
         f"difference is {100 * result.gain:+.1f} points, with a 95% interval from "

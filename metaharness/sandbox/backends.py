@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,9 +33,9 @@ ENVIRONMENT = {
 }
 
 
-def command(kind: str) -> Command:
+def command(kind: str, hidden: Sequence[Path] = ()) -> Command:
     if kind == "bubblewrap":
-        return _bubblewrap()
+        return _bubblewrap(hidden)
     if kind == "none":
         path = [str(PACKAGE.parent), *map(str, _site_packages())]
         worker = [sys.executable, "-SP", *call("worker", path, kind)]
@@ -55,7 +56,7 @@ def interpreter() -> Path:
     return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
-def _bubblewrap() -> Command:
+def _bubblewrap(hidden: Sequence[Path]) -> Command:
     program = shutil.which("bwrap")
     if not program:
         raise MachineError("`bwrap` is not on the PATH")
@@ -77,14 +78,16 @@ def _bubblewrap() -> Command:
     for target, source in mounts.items():
         arguments += ["--ro-bind", str(source), target]
     covers = {
-        str(Path(target) / found.relative_to(source))
+        str(Path(target) / found.resolve().relative_to(source.resolve())): found.is_dir()
         for target, source in mounts.items()
-        for found in _hidden_under(source)
+        for found in _hidden_under(source) + [p for p in hidden if source.resolve() in p.parents]
     }
-    for cover in sorted(covers):
-        arguments += ["--tmpfs", cover]
+    for cover, is_folder in sorted(covers.items()):
+        if not any(str(parent) in covers for parent in Path(cover).parents):
+            arguments += ["--tmpfs", cover] if is_folder else ["--ro-bind", "/dev/null", cover]
+            ways |= {cover} if is_folder else set()
     # /proc too: when root starts the sandbox, its user owns the kernel's settings there.
-    for folder in (*sorted(covers | ways), "/proc", "/dev", "/"):
+    for folder in (*sorted(ways), "/proc", "/dev", "/"):
         arguments += ["--remount-ro", folder]
     arguments += [str(interpreter()), "-SP", *call("worker", [INSIDE, *sites], "bubblewrap")]
     return Command(arguments, ENVIRONMENT)

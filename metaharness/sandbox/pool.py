@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
+from pathlib import Path
 
 from metaharness.errors import InputError, MachineError, nearest
 from metaharness.sandbox import backends
@@ -20,11 +22,12 @@ REMEDIES = {
 class Sandbox:
     """Starts nothing until it is used. Close it in the event loop that ran its jobs."""
 
-    def __init__(self, kind: str = "auto") -> None:
+    def __init__(self, kind: str = "auto", hidden: Sequence[Path] = ()) -> None:
         if kind not in KINDS and not (kind.startswith("docker:") and kind != "docker:"):
             advice = nearest(kind, (*KINDS, "docker:IMAGE"))
             raise InputError(f"Unknown sandbox {kind!r}. {advice}")
         self._candidates = ("bubblewrap", "docker") if kind == "auto" else (kind,)
+        self._hidden = hidden  # task files, which may lie among the installed packages
         self._backend: str | None = None
         self._links: set[Link] = set()
         self._idle: list[Link] = []
@@ -56,7 +59,7 @@ class Sandbox:
         problems = []
         for kind in self._candidates:
             try:
-                link = await Link.start(backends.command(kind))
+                link = await Link.start(backends.command(kind, self._hidden))
             except MachineError as error:
                 problems.append(f"  {kind}: {error}\n    {REMEDIES[kind.partition(':')[0]]}")
             else:
@@ -74,7 +77,7 @@ class Sandbox:
             if link := await self._reuse():
                 return link
             try:
-                link = await Link.start(backends.command(backend))
+                link = await Link.start(backends.command(backend, self._hidden))
             except MachineError as error:
                 raise MachineError(f"The sandbox did not start: {error}") from error
             self._links.add(link)

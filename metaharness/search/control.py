@@ -41,7 +41,7 @@ async def resample(population: Population, track: Track, best: int, searched: Am
     bench, folder = population.run.bench, population.folder(0)
     wanted = _attempts(population, best, searched)
     attempts = min(wanted, MOST_ATTEMPTS)
-    await track.play(0, episodes_of(population.splits.test, bench.repeats * attempts))
+    await track.play([0], episodes_of(population.splits.test, bench.repeats * attempts))
     seats = asyncio.Semaphore(bench.options.concurrency)
 
     async def choose(episode: Episode) -> _Choice:

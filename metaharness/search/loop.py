@@ -46,10 +46,10 @@ async def run_search(
             ledger.held = verdict.reserve(population, track.racing)
 
     ledger.held = Amount()
-    best, control = track.racing.favourite, None
+    best, judged = track.racing.favourite, verdict.Judged()
     if track.racing.begun and not rounds and ending.reason in ("complete", "exhausted", "budget"):
         with ending.caught():
             await track.finish()
             if best := track.racing.best:
-                control = await verdict.give(population, track, best)
-    return result_of(population, best, track.racing.saved, control, ending)
+                await verdict.give(population, track, best, judged)
+    return result_of(population, best, track.racing.saved, judged, ending)

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from metaharness.calls.ledger import Amount
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.folder import cap_of
 from metaharness.evaluation.provenance import count_seen
 from metaharness.evaluation.rehearsal import rehearse
-from metaharness.evaluation.splits import split_by_hash
+from metaharness.evaluation.spending import cap_of
+from metaharness.evaluation.splits import divided
 from metaharness.evaluation.statistics import sensitivity
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.options import Strategy
 from metaharness.search.proposers import load_proposer
 from metaharness.search.proposers.protocol import Proposer
 from metaharness.search.racing import REMEASURE
+from metaharness.search.seal import check_baseline
 from metaharness.search.splits import Splits, choose_splits
 from metaharness.search.verdict import RESERVE_MARGIN
 from metaharness.types import Sampling
@@ -48,11 +49,12 @@ class Plan:
 
 
 async def plan_search(bench: Bench, name: str, proposer_name: str, strategy: Strategy) -> Plan:
-    baseline, memory = load_harness(name, bench.options.memory)
+    baseline, memory = load_harness(name, bench.options.memory, bench.task_set)
     proposer = load_proposer(proposer_name, bench, baseline, strategy)
     splits = choose_splits(bench, proposer.reads_traces)
-    count_seen(memory.files, bench.task_set, split_by_hash(bench.task_set.tasks))
+    count_seen(memory.files, bench.task_set, divided(bench.task_set.tasks))
     if proposer.reads_traces:  # and so may write Python
+        check_baseline(baseline.files, bench.task_set, splits)
         try:
             await bench.sandbox.check()
         except InputError as error:
@@ -79,6 +81,8 @@ def _announce(bench: Bench, plan: Plan) -> None:
         )
     if plan.proposer.caveat:
         log.info(plan.proposer.caveat)
+    if not plan.proposer.confined:
+        log.warning("The proposer could read the held-out tasks, so the verdict will be unsealed.")
     if plan.proposer.reads_traces and not bench.task_set.replayable:
         log.warning("These tasks cannot be replayed, so `fork` cannot be used on their traces.")
     wanted = Sampling(temperature=plan.baseline.blueprint.settings.sampling.temperature)

@@ -2,29 +2,28 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from metaharness import storage
-from metaharness.evaluation.folder import Run
-from metaharness.evaluation.learning import snapshot_folder
+from metaharness import storage, syncing
+from metaharness.errors import InputError
+from metaharness.evaluation.learning import read_snapshot
+from metaharness.evaluation.measurement import measure_episodes
+from metaharness.evaluation.playing import Side
+from metaharness.evaluation.run import Run
 from metaharness.harness.sources import Harness, Tree
-from metaharness.harness.trees import read_folder, write_folder
+from metaharness.harness.trees import write_folder
 from metaharness.options import Strategy
+from metaharness.search.keeping import RECORD, candidate_folder, kept_harness, kept_memory
 from metaharness.search.lineage import Lineage
 from metaharness.search.records import Candidate
 from metaharness.search.splits import Splits
-from metaharness.types import Task
-
-RECORD = "candidate.json"
 
 Proposal = tuple[Candidate, Harness | None]  # an invalid one has no harness
-
-
-def candidate_folder(run_folder: Path, number: int) -> Path:
-    return run_folder / "candidates" / str(number)
 
 
 class Population:
@@ -35,63 +34,96 @@ class Population:
         self.lineage, self.strategy = lineage, strategy
         self.candidates: dict[int, Candidate] = {}
         self.trying = asyncio.Lock()  # proposers take turns at playing, as they share replies
-        self._rounds = storage.Log(run.folder / "rounds.jsonl")
-        self._goals: dict[str, str] = {}
+        self._rounds = storage.Log(run.folder / "rounds.jsonl", paid=True)
+
+    @property
+    def may_quote(self) -> bool:
+        """Not rows that git does not track, in commits that `git push --tags` would send."""
+        return not self.lineage.private or self.lineage.folder == self.run.folder.absolute()
 
     def folder(self, number: int) -> Path:
         return candidate_folder(self.run.folder, number)
 
     def harness(self, number: int) -> Harness:
-        return Harness(read_folder(self.folder(number) / "harness"))
+        return Harness(kept_harness(self.run.folder, self.candidates[number], [self.lineage.repo]))
 
     def memory(self, number: int) -> Tree:
         return self.snapshot(self.candidates[number].memory)
 
     def snapshot(self, hash: str) -> Tree:
-        return Tree(read_folder(snapshot_folder(self.run.folder, hash))) if hash else Tree()
+        return read_snapshot(self.run.folder, hash) if hash else Tree()
+
+    def side(self, number: int) -> Side:
+        return Side(self.harness(number), self.memory(number), self.folder(number))
 
     def ancestors(self, number: int) -> set[int]:
         """With the candidate itself."""
         return {number}.union(*map(self.ancestors, self.candidates[number].parents))
 
-    async def goal(self, task: Task) -> str:
-        if task.id not in self._goals:
-            async with self.run.bench.task_set.open(task) as environment:
-                self._goals[task.id] = environment.brief.goal
-        return self._goals[task.id]
-
     def restore(self) -> list[list[int]]:
-        """The rounds that an earlier command left. Git is written again from these files."""
-        rounds = list(self._rounds.read(list[int]))
-        for number in (number for numbers in rounds for number in numbers):
-            self._enter(storage.load(self.folder(number) / RECORD, Candidate))
-        return rounds
+        """The rounds that an earlier command left. Git and the folder each mend the other."""
+        found = dict(self.lineage.tagged)
+        for path in self.run.folder.glob(f"candidates/*/{RECORD}"):
+            with suppress(InputError):  # it is damaged
+                found[int(path.parent.name)] = storage.load(path, Candidate)
+        logged = {
+            number: numbers[0] for numbers in self._rounds.read(list[int]) for number in numbers
+        }
+        last = max([*logged, *(n for n, each in found.items() if each.commit)], default=-1)
+        for number in range(last + 1):
+            lost = Candidate(number, 0, "Unknown", "unknown", 0, "Its record was lost.")
+            self._enter(self._as_it_stands(found.get(number, lost)))
+        firsts = {n: logged.get(n, each.round or n) for n, each in self.candidates.items()}
+        return [list(numbers) for _, numbers in groupby(firsts, firsts.__getitem__)]
 
     def add_round(self, proposals: Sequence[Proposal]) -> list[int]:
+        """Git gets them last, so a tag never stands for a proposal that could be made again."""
+        numbers, entering = [candidate.number for candidate, _ in proposals], []
         for candidate, harness in proposals:
+            folder = self.folder(candidate.number)
+            entering.append(
+                replace(candidate, round=numbers[0], tree=harness.hash if harness else "")
+            )
             if harness:
-                write_folder(self.folder(candidate.number) / "harness", harness.files)
-            self._enter(candidate)
-        numbers = [candidate.number for candidate, _ in proposals]
+                write_folder(folder / "harness", harness.files)
+                syncing.whole(folder / "harness")
+            storage.save(folder / RECORD, entering[-1])
         self._rounds.append(numbers)
+        for candidate in entering:
+            self._enter(candidate)
         return numbers
 
     def update(self, number: int, **changes: Any) -> None:
-        if (candidate := replace(self.candidates[number], **changes)) != self.candidates[number]:
-            self._save(candidate)
+        old = self.candidates[number]
+        if (candidate := replace(old, **changes)) != old:
+            self._save(candidate, with_memory=candidate.memory != old.memory)
+
+    def _as_it_stands(self, candidate: Candidate) -> Candidate:
+        """Without scores whose traces were set aside, or a memory that must be learned again."""
+        name, repos = f"{self.lineage.name}/{candidate.number}", [self.lineage.repo]
+        if candidate.memory and kept_memory(self.run.folder, name, candidate.memory, repos) is None:
+            candidate = replace(candidate, memory="")
+        if candidate.dev and not (folder := self.folder(candidate.number) / "episodes").exists():
+            self.lineage.result = None
+            dev = measure_episodes(folder, [], candidate.dev.planned)
+            candidate = replace(candidate, train=None, dev=dev, test=None, race=None)
+        return candidate
 
     def _enter(self, candidate: Candidate) -> None:
+        self.candidates[candidate.number] = candidate
         if candidate.status != "invalid":
             parents = [self.candidates[number] for number in candidate.parents]
-            files = self.harness(candidate.number).files
-            candidate = self.lineage.commit(candidate, files, parents)
-        self._save(candidate)
+            harness = self.harness(candidate.number)
+            candidate = self.lineage.commit(
+                replace(candidate, tree=harness.hash), harness.files, parents
+            )
+        self._save(candidate, with_memory=True)
 
-    def _save(self, candidate: Candidate) -> None:
+    def _save(self, candidate: Candidate, with_memory: bool) -> None:
         number = candidate.number
         self.candidates[number] = candidate
         storage.save(self.folder(number) / RECORD, candidate)
-        if candidate.memory:
+        if candidate.memory and with_memory:
             self.lineage.keep_memory(number, self.memory(number).files)
         if candidate.commit:
             self.lineage.annotate(candidate)

@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from metaharness import storage
+from metaharness import storage, syncing
 from metaharness.errors import BrokenHarness
 from metaharness.evaluation.playing import together
 from metaharness.search.evidence import summarise
@@ -12,7 +12,7 @@ from metaharness.search.population import Population, Proposal
 from metaharness.search.proposers.protocol import Exhausted, GaveUp, Proposer
 from metaharness.search.records import Candidate
 from metaharness.search.validation import accept, read_hypothesis
-from metaharness.search.workspace import ERROR, Workspace
+from metaharness.search.workspace import ERROR, HYPOTHESIS, Workspace
 from metaharness.types import Record
 
 DRAFT = "draft.json"
@@ -25,6 +25,8 @@ class Draft(Record, frozen=True):
     parents: list[int]
     problems: tuple[str, ...] = ()
     written: bool = False
+    confined: bool | None = None  # in every attempt
+    guidance: str | None = None
 
 
 async def propose_round(population: Population, leader: int, proposer: Proposer) -> list[Proposal]:
@@ -55,7 +57,7 @@ async def propose_round(population: Population, leader: int, proposer: Proposer)
 
 
 async def _propose(workspace: Workspace, proposer: Proposer) -> Proposal:
-    path = workspace.records / DRAFT
+    path, guidance = workspace.records / DRAFT, workspace.population.strategy.guidance
 
     def saved(draft: Draft) -> Draft:
         storage.save(path, draft)
@@ -64,19 +66,27 @@ async def _propose(workspace: Workspace, proposer: Proposer) -> Proposal:
     draft = storage.load(path, Draft) if path.exists() and workspace.path.exists() else None
     if draft and draft.seat == workspace.seat:
         workspace.parents = draft.parents
-        workspace.refresh()
+        if draft.guidance not in (None, guidance):
+            workspace.refresh()
+            draft = saved(replace(draft, guidance=guidance))
     else:
         workspace.reset()
-        draft = saved(Draft(workspace.seat, workspace.parents))
+        draft = saved(Draft(workspace.seat, workspace.parents, confined=True, guidance=guidance))
     while len(draft.problems) < proposer.attempts:
         try:
             if not draft.written:
+                draft = saved(replace(draft, confined=proposer.confined and draft.confined))
                 await proposer.write(workspace, draft.problems[-1] if draft.problems else None)
+                syncing.now(workspace.path / HYPOTHESIS)
+                syncing.whole(workspace.candidate)
                 draft = saved(replace(draft, parents=workspace.parents, written=True))
-            return await accept(workspace, proposer.name)
+            candidate, harness = await accept(workspace, proposer.name)
+            return replace(candidate, confined=draft.confined), harness
         except (BrokenHarness, GaveUp) as error:
             workspace.write(ERROR, f"{error}\n")
             draft = saved(replace(draft, problems=(*draft.problems, str(error)), written=False))
     hypothesis = read_hypothesis(workspace).strip().lstrip("# ") or "No hypothesis was written."
     who, problem = (proposer.name, int(time.time())), draft.problems[-1]
-    return Candidate(workspace.number, draft.parents[0], hypothesis, *who, problem), None
+    return Candidate(
+        workspace.number, draft.parents[0], hypothesis, *who, problem, confined=draft.confined
+    ), None

@@ -30,6 +30,17 @@ class Candidate(Record, frozen=True):
     merged: int | None = None  # a second parent
     race: Race | None = None
     spent: Amount | None = None  # on searching, when this one's round ended
+    tree: str = ""  # the harness's hash
+    round: int = 0  # the first candidate of its round
+    confined: bool | None = None  # its proposer and its code could not reach the held-out tasks
+    costs: dict[str, Cost] = {}  # of an episode of each dev task
+
+    @property
+    def sealed(self) -> bool:
+        """The first release did not say, and confined no command."""
+        return (
+            self.proposer not in ("command", "manual") if self.confined is None else self.confined
+        )
 
     @property
     def status(self) -> Literal["invalid", "partial", "stopped", "led", "ranked"]:
@@ -56,9 +67,8 @@ class Candidate(Record, frozen=True):
         if self.status in ("invalid", "partial"):
             return f"{self.status}. {self.problem}".strip()
         said = [self.race.told] if self.race else []
-        if (dev := self.dev) and dev.score and dev.episode:
-            said += [f"dev {dev.score.mean:.1%}"] * dev.complete
-            said.append(f"{dev.episode.tokens:,.0f} tokens an episode")
+        if (dev := self.dev) and dev.complete and dev.score and dev.episode:
+            said.append(f"dev {dev.score.mean:.1%}, {dev.episode.tokens:,.0f} tokens an episode")
         return f"{', '.join(said)}."
 
     @property
@@ -89,6 +99,8 @@ class Contender(Record, frozen=True):
     dev_score: float | None
     test_score: float | None
     test_episode: Cost | None
+    test_failures: dict[str, int] = {}  # episodes that scored zero, by stop reason
+    test_versions: dict[str, int] = {}  # episodes, by the version of the model
 
 
 class Control(Record, frozen=True):
@@ -128,3 +140,6 @@ class SearchResult(Spend, frozen=True, kw_only=True):
     stop_detail: str
     run_dir: str
     repository: str
+    sealed: bool | None = None  # no proposer could reach the held-out tasks
+    leaked: int = 0  # held-out tasks that the best quotes; with any, there is no verdict
+    caveats: tuple[str, ...] = ()  # all that weakens the verdict, in sentences

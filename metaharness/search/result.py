@@ -1,35 +1,43 @@
 """States what a search found."""
 
 import os
+from collections.abc import Mapping
 
+from msgspec.structs import replace
+
+from metaharness.evaluation.caveats import caveats_of, failures_of
 from metaharness.evaluation.looks import count_looks
 from metaharness.evaluation.measurement import Measurement, episodes_of, measure_episodes
 from metaharness.evaluation.statistics import Gain, detectable_gain, paired_gain
 from metaharness.evaluation.stopping import Ending, spend_of
 from metaharness.search.objective import frontier
 from metaharness.search.population import Population
-from metaharness.search.records import Candidate, Contender, Control, SearchResult, standings
+from metaharness.search.records import Candidate, Contender, SearchResult, standings
+from metaharness.search.verdict import Judged
 from metaharness.traces.reader import read_outcome
 
 
 def result_of(
-    population: Population, number: int, saved: int, control: Control | None, ending: Ending
+    population: Population, number: int, saved: int, judged: Judged, ending: Ending
 ) -> SearchResult:
     run, lineage, candidates = population.run, population.lineage, population.candidates.values()
     baseline, best = population.candidates[0], population.candidates[number]
     margin, test = population.strategy.margin, [task.id for task in population.splits.test]
-    before, after = _whole(baseline.test), _whole(best.test)
+    before, after = _whole(baseline.test), None if judged.leaked else _whole(best.test)
     gain = paired_gain(before.by_task, after.by_task) if number and before and after else None
 
     def contender(each: Candidate) -> Contender:
         dev, test = _whole(each.dev), _whole(each.test)
         scores = _mean(dev), _mean(test)
-        cost = test.episode if test else None
-        return Contender(each.number, lineage.tag(each.number), each.commit, *scores, cost)
+        own = Contender(each.number, lineage.tag(each.number), each.commit, *scores, None)
+        if test is None:
+            return own
+        played = {"test_failures": failures_of(test), "test_versions": test.versions}
+        return replace(own, test_episode=test.episode, **played)
 
     invalid = sum(each.status == "invalid" for each in candidates)
     traces = run.folder.glob("candidates/**/episodes/*/*.jsonl")
-    return SearchResult(
+    result = SearchResult(
         name=lineage.name,
         baseline=contender(baseline),
         best=contender(best),
@@ -42,7 +50,8 @@ def result_of(
         margin=margin,
         within_margin=gain.low >= -margin if gain and margin is not None else None,
         frontier=tuple(each.number for each in frontier(standings(candidates))),
-        control=control,
+        control=judged.control,
+        leaked=judged.leaked,
         test_looks=count_looks(run.bench.task_set),
         candidates=len(candidates) - 1 - invalid,
         invalid=invalid,
@@ -54,6 +63,27 @@ def result_of(
         repository=os.path.relpath(lineage.folder),
         **spend_of(run.ledger),
     )
+    return with_caveats(result, population.candidates, len(run.bench.model_names))
+
+
+def with_caveats(
+    result: SearchResult, candidates: Mapping[int, Candidate], models: int
+) -> SearchResult:
+    """All that weakens a verdict is worded here, and shown wherever the verdict is."""
+    best, said = result.best.number, []
+    if result.leaked:
+        said.append(
+            f"Candidate {best} holds {result.leaked:,} held-out tasks, so it gets no verdict."
+        )
+    # A proposer reads what all the earlier ones wrote.
+    if exposed := [n for n, each in candidates.items() if n <= best and not each.sealed]:
+        said.append(
+            f"The verdict is unsealed: the proposer or the code of candidate {exposed[0]} was not "
+            "confined, and could have read the held-out tasks."
+        )
+    sides = {"the baseline": candidates[0].test, f"candidate {best}": candidates[best].test}
+    said += caveats_of({name: test for name, test in sides.items() if test and best}, models)
+    return replace(result, sealed=not (exposed or result.leaked), caveats=tuple(said))
 
 
 def _whole(found: Measurement | None) -> Measurement | None:

@@ -2,19 +2,23 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import git
 from msgspec.structs import replace
 
 from metaharness import storage
-from metaharness.errors import InputError
+from metaharness.errors import BrokenHarness, InputError
 from metaharness.evaluation.bench import open_bench
 from metaharness.evaluation.evaluate import RESULT
-from metaharness.evaluation.folder import fixed_settings, open_run
 from metaharness.evaluation.learning import keep_snapshot
+from metaharness.evaluation.looks import looks_to_carry
 from metaharness.evaluation.rehearsal import Estimate, estimate
+from metaharness.evaluation.run import Wanted, fixed_settings, open_run
 from metaharness.harness.repository import find_repository
+from metaharness.harness.sources import MEMORY
+from metaharness.harness.trees import read_folder, tree_hash
 from metaharness.options import Options, Strategy
 from metaharness.search.lineage import Lineage, check_name
 from metaharness.search.loop import run_search
@@ -53,17 +57,25 @@ def search(
             settings["proposer"] = (
                 "a model, a command or manual" if plan.proposer.reads_traces else "knobs"
             )
-            with open_run(bench, "search", settings, name or "", plan.proposer.name) as run:
+            former = {"harness": _hash_with_ignored_files(harness)}
+            wanted = Wanted(
+                bench, "search", settings, harness, plan.memory, plan.proposer.name, former
+            )
+            with open_run(wanted, name or "") as run:
                 repo = _repository(repository, run.folder)
-                lineage = Lineage(repo, name or f"search-{run.id[:6]}", run.id)
+                private = bench.is_private(repo, plan.memory.files)
+                own = name or f"search-{run.id[:6]}"
+                lineage = Lineage(repo, own, run.id, plan.memory.hash, private)
                 log.info(f"Search {lineage.name}, in {run.folder}.")
                 keep_snapshot(run, plan.memory)  # `ablate` starts from it too
                 population = Population(run, plan.splits, plan.memory, lineage, strategy)
-                title = f"Baseline: {Path(harness).name}"
+                title = f"Baseline: {Path(harness).name or Path(harness).resolve().name}"
                 result = await run_search(population, plan.baseline, title, plan.proposer)
                 storage.save(run.folder / RESULT, result)
                 lineage.result = result
-                lineage.annotate(population.candidates[0])
+                lineage.looks = looks_to_carry(bench.task_set, plan.splits.test)
+                for number in {0, result.best.number}:
+                    lineage.annotate(population.candidates[number])
                 return result
 
     if name is not None:
@@ -95,6 +107,14 @@ def estimate_search(
             return replace(guess, assumptions=guess.assumptions + note * bool(strategy.risk))
 
     return asyncio.run(main())
+
+
+def _hash_with_ignored_files(harness: str) -> str:
+    """As the first release took a folder, so that a search which it began is found again."""
+    folder = Path(harness).expanduser()
+    with suppress(BrokenHarness, OSError):
+        return tree_hash({n: d for n, d in read_folder(folder).items() if not n.startswith(MEMORY)})
+    return ""
 
 
 def _repository(chosen: Path | None, run_folder: Path) -> git.Repo:

@@ -14,6 +14,7 @@ from metaharness.evaluation.measurement import (
     episodes_of,
     measure,
     measure_episodes,
+    task_costs,
     trace_path,
 )
 from metaharness.evaluation.playing import play
@@ -70,13 +71,23 @@ class Track:
         for number in self.racing.races.keys() - ended:
             self._population.update(number, race=self.racing.races[number])
 
-    async def play(self, number: int, episodes: Sequence[Episode]) -> None:
+    async def play(self, numbers: Sequence[int], episodes: Sequence[Episode]) -> None:
         population, run = self._population, self._run
-        harness, memory = population.harness(number), population.memory(number)
-        title = f"candidate {number}, {episodes[0][0].split}"
-        with progress_bar(title, len(episodes), run.ledger) as bar:
-            await play(run, harness, memory, episodes, population.folder(number), bar)
-        self._require_scores(number, episodes)
+        title = f"candidate {' and '.join(map(str, numbers))}, {episodes[0][0].split}"
+        for number in filter(None, numbers):
+            self._note_exposure(number, episodes)
+        with progress_bar(title, len(episodes) * len(numbers), run.ledger) as bar:
+            await play(run, list(map(population.side, numbers)), episodes, bar)
+        for number in numbers:
+            self._require_scores(number, episodes)
+
+    def _note_exposure(self, number: int, episodes: Sequence[Episode]) -> None:
+        """Outside the sandbox, a candidate's code can read the tasks' files."""
+        population, bench = self._population, self._run.bench
+        if bench.options.sandbox == "none" and population.candidates[number].proposer != "knobs":
+            paths = (trace_path(population.folder(number), *each) for each in episodes)
+            if bench.sandboxes(population.harness(number)) and not all(map(read_outcome, paths)):
+                population.update(number, confined=False)
 
     async def _learn(self, number: int) -> None:
         population, run, splits = self._population, self._run, self._population.splits
@@ -104,7 +115,7 @@ class Track:
                     try:
                         if not retry:
                             self._require_scores(number, self._episodes(slots))
-                        await self.play(number, self._episodes(slots))
+                        await self.play([number], self._episodes(slots))
                     finally:
                         self._tried[number].update(self._record(number, slots))
         finally:
@@ -113,7 +124,8 @@ class Track:
                 unasked = len(self.racing.dev) - len(tried)
                 folder = self._population.folder(number)
                 dev = measure_episodes(folder, self._episodes(tried), unasked)
-                self._population.update(number, dev=dev)
+                costs = task_costs(folder, dev, "dev", self._run.bench.repeats)
+                self._population.update(number, dev=dev, costs=costs)
 
     def _record(self, number: int, slots: Sequence[Slot]) -> list[Slot]:
         """Hands over the scored ones, and gives all that ended."""

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 
 from metaharness.errors import BrokenHarness, InputError
 from metaharness.evaluation.bench import Bench
@@ -10,9 +11,10 @@ from metaharness.harness.hunks import CONFLICT
 from metaharness.harness.sources import MEMORY, Harness
 from metaharness.harness.trees import check_harness, read_folder
 from metaharness.keys import masked
+from metaharness.search import seal
 from metaharness.search.population import Population
 from metaharness.search.records import Candidate
-from metaharness.search.workspace import HYPOTHESIS, MOST_QUOTED_TASKS, Workspace
+from metaharness.search.workspace import HYPOTHESIS, Workspace
 from metaharness.types import Files
 
 _PARENT = re.compile(r"^[ *#-]*parents?[*]*:[ *]*(.*?)[ *]*$", re.IGNORECASE | re.MULTILINE)
@@ -23,6 +25,8 @@ async def accept(workspace: Workspace, proposer: str) -> tuple[Candidate, Harnes
     population = workspace.population
     text = read_hypothesis(workspace)
     hypothesis = _PARENT.sub("", text).strip().lstrip("# ")
+    if not population.may_quote:
+        hypothesis = seal.redacted(hypothesis, _train_texts(population))
     if not hypothesis:
         raise BrokenHarness(f"{HYPOTHESIS} is missing or empty. Write it as TASK.md describes.")
     parents = workspace.parents
@@ -66,7 +70,7 @@ async def checked_harness(workspace: Workspace) -> Harness:
         if CONFLICT in data:
             raise BrokenHarness(f"candidate/{name} has a merge conflict. Resolve it.")
     harness.blueprint  # noqa: B018  # raises if a file is malformed
-    await _screen(population, harness.files)
+    _screen(population, harness.files)
     bench, train = population.run.bench, population.splits.train
     await require_sandbox(bench, harness)
     await rehearse(bench, harness, population.first_memory, train, "proposal")
@@ -84,28 +88,29 @@ async def require_sandbox(bench: Bench, harness: Harness) -> None:
             ) from None
 
 
-async def _screen(population: Population, files: Files) -> None:
+def _screen(population: Population, files: Files) -> None:
     """Flag task ids and tables of answers that the baseline did not have."""
-    task_set, splits = population.run.bench.task_set, population.splits
-    new, old = _letters(files), _letters(population.harness(0).files)
+    new, old = seal.letters_in(files), seal.letters_in(population.harness(0).files)
 
-    def added(text: str) -> bool:
-        letters = _letters({"": text.encode()})
-        return len(letters) >= 10 and letters in new and letters not in old
+    def added(texts: Iterable[str]) -> set[str]:
+        return {text for text in seal.quoted(texts, new) if text not in old}
 
     # Only train is screened: a verdict on any other text would say whether it is held out.
-    if any(added(task.id) for task in splits.train):
+    if added(task.id for task in population.splits.train):
         raise BrokenHarness("The candidate holds a task's id. It must work on tasks it never saw.")
-    seen = splits.train if task_set.labelled else splits.played
-    goals = {await population.goal(task) for task in seen}
-    if sum(map(added, goals)) > MOST_QUOTED_TASKS:
+    if len(quoted := added(_train_texts(population))) > seal.MOST_QUOTED:
         raise BrokenHarness(
-            f"The candidate quotes more than {MOST_QUOTED_TASKS} tasks, which looks like a table "
+            f"The candidate quotes more than {seal.MOST_QUOTED} tasks, which looks like a table "
             "of answers. State the general rule, or use the stored examples."
+        )
+    if not population.may_quote and any(len(text) >= seal.TELLING for text in quoted):
+        raise BrokenHarness(
+            "The candidate quotes a task, and the tasks are private. Write an example of your "
+            "own, or use the stored examples."
         )
 
 
-def _letters(files: Files) -> str:
-    """Without the quotes, escapes and line breaks that would hide a copy."""
-    text = b" ".join(files.values()).decode().casefold()
-    return re.sub(r"\\[nrt]|[\W_]", "", text)
+def _train_texts(population: Population) -> list[str]:
+    task_set, splits = population.run.bench.task_set, population.splits
+    seen = splits.train if task_set.labelled else splits.played
+    return seal.texts_of(task_set, seen, population.folder(0))

@@ -1,8 +1,11 @@
 """Plays the test split, and keeps back what that will cost."""
 
+from dataclasses import dataclass
+
 from metaharness.calls.ledger import Amount
 from metaharness.evaluation.looks import log_look
 from metaharness.evaluation.measurement import episodes_of, measure
+from metaharness.search import seal
 from metaharness.search.control import resample
 from metaharness.search.population import Population
 from metaharness.search.racing import Racing
@@ -22,23 +25,41 @@ def reserve(population: Population, racing: Racing) -> Amount:
     return cost * RESERVE_MARGIN + population.run.ledger.dearest_call
 
 
-async def give(population: Population, track: Track, best: int) -> Control | None:
-    """Test is unsealed only if the budget should last to its end."""
+@dataclass
+class Judged:
+    """Filled in as the verdict goes on, since a stop may cut it short."""
+
+    leaked: int = 0
+    control: Control | None = None
+
+
+async def give(population: Population, track: Track, best: int, judged: Judged) -> None:
+    """Test is unsealed only for a winner that does not quote it, and if the budget should last."""
     run, tasks, candidates = population.run, population.splits.test, population.candidates
+    judged.leaked = _leaked(population, best)
+    if judged.leaked:
+        return
     episodes = episodes_of(tasks, run.bench.repeats)
     cost = sum((_left_of_test(candidates[n], len(episodes)) for n in (0, best)), Amount())
     if cost.calls:
         run.ledger.require(cost, f"the verdict (about {cost.tokens:,.0f} tokens)")
-    log_look(run.bench.task_set, tasks, run.id, candidates[best].commit, run.folder)
-    for number in (0, best):
-        try:
-            await track.play(number, episodes)
-        finally:
-            test = measure(population.folder(number), tasks, run.bench.repeats)
-            population.update(number, test=test)
-    if population.strategy.control == "none":
-        return None
-    return await resample(population, track, best, _searched(population))
+    log_look(run.bench.task_set, tasks, run.looker, candidates[best].commit, run.folder)
+    try:
+        await track.play([0, best], episodes)
+    finally:
+        for number in (0, best):
+            population.update(
+                number, test=measure(population.folder(number), tasks, run.bench.repeats)
+            )
+        judged.leaked = _leaked(population, best)  # the traces now show test's goals too
+    if population.strategy.control != "none" and not judged.leaked:
+        judged.control = await resample(population, track, best, _searched(population))
+
+
+def _leaked(population: Population, best: int) -> int:
+    baseline, winner = (population.harness(number).files for number in (0, best))
+    task_set = population.run.bench.task_set
+    return seal.leaked(baseline, winner, task_set, population.splits, population.folder(0))
 
 
 def _searched(population: Population) -> Amount:

@@ -16,11 +16,11 @@ from metaharness.search.objective import frontier
 from metaharness.search.population import Population
 from metaharness.search.prompting import PROMPTS
 from metaharness.search.records import Candidate, standings
+from metaharness.search.seal import MOST_QUOTED
 from metaharness.types import Files
 
 HYPOTHESIS = "HYPOTHESIS.md"
 ERROR = "ERROR.md"
-MOST_QUOTED_TASKS = 4  # a few worked examples are a prompt; more are a table of answers
 
 
 class Workspace:
@@ -47,6 +47,15 @@ class Workspace:
         self.refresh()
         self.start_from(self.leader)
 
+    def restart(self) -> None:
+        """Undo the proposer's own work. What it has read stays, even from another release."""
+        if not (self.path / "TASK.md").is_file():
+            return self.reset()
+        for name in (HYPOTHESIS, ERROR):
+            (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.path / "smoke", ignore_errors=True)
+        return self.start_from(self.leader)
+
     def start_from(self, parent: int) -> None:
         self.parents = [parent]
         write_folder(self.candidate, self.population.harness(parent).files)
@@ -61,7 +70,7 @@ class Workspace:
         write_folder(self.path / "history", history)
         for name in history:
             (self.path / "history" / name).chmod(0o444)
-        self.write("TASK.md", self._task())
+        self.write("TASK.md", self.task())
         self.write("REFERENCE.md", (shipped_folder() / "README.md").read_text(encoding="utf-8"))
 
     def write(self, name: str, text: str) -> None:
@@ -83,7 +92,7 @@ class Workspace:
         files |= {f"harness/{name}": data for name, data in harness.items()}
         return files | evidence_of(population, number)
 
-    def _task(self) -> str:
+    def task(self) -> str:
         population, bench = self.population, self.population.run.bench
         candidates = population.candidates
         return PROMPTS.get_template("TASK.md.j2").render(
@@ -100,13 +109,20 @@ class Workspace:
             others=[model.identity for model in bench.others],
             limits=bench.limits,
             options=bench.options,
-            most_quoted=MOST_QUOTED_TASKS,
+            most_quoted=MOST_QUOTED,
+            may_quote=population.may_quote,
         )
 
 
 def _totals(found: Measurement | None) -> Any:
-    """A race picks its episodes, so the mean of one that ended early would mislead."""
+    """A race picks its episodes, so the means of one that ended early would mislead."""
     if found is None:
         return None
-    names = "planned", "scored", "errored", "episode", "stops", *["score"] * found.complete
+    names = (
+        "planned",
+        "scored",
+        "errored",
+        "stops",
+        *(["episode", "score"] if found.complete else []),
+    )
     return msgspec.to_builtins({name: getattr(found, name) for name in names})

@@ -7,7 +7,7 @@ import git
 import msgspec
 
 from metaharness.errors import InputError
-from metaharness.evaluation.folder import RUNS
+from metaharness.evaluation.project import RUNS
 from metaharness.options import Options, Strategy
 from metaharness.search.records import SearchResult
 from metaharness.search.running import search

@@ -9,7 +9,7 @@ import msgspec
 
 from metaharness.errors import InputError
 from metaharness.storage import Log
-from metaharness.traces.events import Acted, Asked, End, Event, Noted, Observed, Start
+from metaharness.traces.events import Acted, Answered, Asked, End, Event, Noted, Observed, Start
 from metaharness.types import Action, Message, Outcome, Played, Request, Tool
 
 
@@ -82,6 +82,24 @@ def _checked_events(path: Path) -> Iterator[Event]:
                 raise InputError(f"{path} is damaged: a prompt refers to a line that is gone.")
             messages += not isinstance(each, int)
         yield event
+
+
+def read_start(path: Path) -> Start:
+    with suppress(InputError):
+        first = next(Log(path).read(Event), None)
+        return first if isinstance(first, Start) else Start()
+    return Start()
+
+
+def versions_in(path: Path, outcome: Outcome) -> tuple[str, ...]:
+    """Of the policy. The first release recorded them only with each reply."""
+    if outcome.versions or not outcome.calls:
+        return outcome.versions
+    events = read_whole_or_part(path)[0].events
+    calls = {e.call for e in events if isinstance(e, Asked) and e.role == "policy"}
+    return tuple(
+        sorted({e.reply.version for e in events if isinstance(e, Answered) and e.call in calls})
+    )
 
 
 def read_outcome(path: Path) -> Outcome | None:

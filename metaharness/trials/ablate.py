@@ -9,19 +9,20 @@ from dataclasses import dataclass
 from metaharness import storage
 from metaharness.errors import BrokenHarness, InputError
 from metaharness.evaluation.bench import Bench, open_bench
+from metaharness.evaluation.caveats import caveats_of
 from metaharness.evaluation.evaluate import RESULT, EvalResult, Plan, carry_out, plan_evaluation
-from metaharness.evaluation.folder import Run, open_run
-from metaharness.evaluation.learning import snapshot_folder
+from metaharness.evaluation.learning import read_snapshot
 from metaharness.evaluation.measurement import Cost, Score
 from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
+from metaharness.evaluation.run import Run, open_run
 from metaharness.evaluation.statistics import Gain, paired_gain
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.hunks import Hunk, hunks_between, with_hunks
-from metaharness.harness.sources import Harness, Tree, read_memory, with_memory
+from metaharness.harness.sources import Harness, with_memory
 from metaharness.harness.trees import text_diff, write_folder
 from metaharness.options import MARGIN, Options, check_range
 from metaharness.search.objective import EPSILON
-from metaharness.trials.pairs import announce, pair_settings, plan_pair
+from metaharness.trials.pairs import announce, ending_of, plan_pair, wanted_for
 from metaharness.trials.subjects import load_subjects, origin_of
 from metaharness.types import Record
 
@@ -57,6 +58,7 @@ class Ablation(Spend, frozen=True, kw_only=True):
     patch: str  # of the smallest
     margin: float  # as a score
     split: str
+    caveats: tuple[str, ...] = ()
     stop_reason: StopReason
     stop_detail: str
     run_dir: str
@@ -100,8 +102,7 @@ def ablate(
     async def main() -> Ablation:
         async with open_bench(tasks, model, options, trusted=trust) as bench:
             change = await _plan(bench, first, second, by_file)
-            settings = pair_settings(change.ends) | {"by_file": by_file}
-            with open_run(bench, "ablate", settings) as run:
+            with open_run(wanted_for("ablate", change.ends, by_file=by_file)) as run:
                 result = await _ablate(_Trials(run, change), margin / 100)
                 storage.save(run.folder / RESULT, result)
                 return result
@@ -129,7 +130,7 @@ def estimate_ablate(
 
 
 async def _plan(bench: Bench, first: str, second: str | None, by_file: bool) -> _Change:
-    subjects = load_subjects(first, second, bench.options.memory)
+    subjects = load_subjects(first, second, bench)
     hunks = hunks_between(subjects[0].harness.files, subjects[1].harness.files, by_file)
     if not hunks:
         raise InputError("The two harnesses have the same files, so there is nothing to ablate.")
@@ -143,7 +144,7 @@ async def _plan(bench: Bench, first: str, second: str | None, by_file: bool) -> 
     if origin and origin[1].settings["also_model"]:
         log.warning(f"The search had several models, and this has only {bench.model_names[0]}.")
     if origin and not bench.options.memory:
-        memory = Tree(read_memory(snapshot_folder(origin[0], origin[1].settings["memory"])))
+        memory = read_snapshot(origin[0], origin[1].settings["memory"])
     elif memory != subjects[1].memory:
         log.warning(f"Every variant starts from the memory of {first}. --memory names another.")
     ends = await plan_pair(bench, [dataclasses.replace(s, memory=memory) for s in subjects], None)
@@ -168,11 +169,12 @@ class _Trials:
         self.run, self.change = run, change
         self.played: dict[Kept, EvalResult] = {}
         self.broken: dict[Kept, str] = {}
+        self._plans: dict[Kept, Plan] = {}
 
     async def score(self, kept: Kept) -> float:
         """Minus infinity, for hunks that cannot run without the others."""
         if kept not in self.played and kept not in self.broken:
-            await self._play(kept)
+            await self.play([kept])
         score = self.played[kept].score if kept in self.played else None
         return float("-inf") if score is None else score
 
@@ -189,32 +191,41 @@ class _Trials:
         score, cost = found.measurement.score, found.measurement.episode
         return Variant(numbers, "", score, cost, gain, found.run_dir)
 
-    async def _play(self, kept: Kept) -> None:
-        start, name = self.change.ends[0], "-".join(map(str, sorted(kept))) or "none"
-        try:
-            harness = self.change.harness(kept)
-            plan = await plan_evaluation(start.bench, harness, start.memory, start.split)
-        except BrokenHarness as error:
-            self.broken[kept] = str(error)
-            return
-        result = await carry_out(plan, self.run, self.run.folder / "hunks" / name)
-        if result.stop_reason != "complete":
-            raise _Stopped(result.stop_reason, result.stop_detail)
-        self.played[kept] = result
-        log.info(f"Hunks kept: {name.replace('-', ', ')}. Score: {result.score:.1%}.")
+    async def play(self, variants: Sequence[Kept]) -> None:
+        """Beside all the earlier ones, which play again only where the model's version differs."""
+        start = self.change.ends[0]
+        for kept in variants:
+            try:
+                harness = self.change.harness(kept)
+                plan = await plan_evaluation(start.bench, harness, start.memory, start.split)
+                self._plans[kept] = plan
+            except BrokenHarness as error:
+                self.broken[kept] = str(error)
+        folders = {self.run.folder / "hunks" / _name(k): plan for k, plan in self._plans.items()}
+        results = dict(zip(self._plans, await carry_out(self.run, folders), strict=True))
+        self.played = {k: each for k, each in results.items() if each.measurement.complete}
+        if (ending := ending_of([*results.values()]))["stop_reason"] != "complete":
+            raise _Stopped(*ending.values())
+        for kept in filter(self.played.__contains__, variants):
+            log.info(
+                f"Hunks kept: {_name(kept).replace('-', ', ')}. Score: {results[kept].score:.1%}."
+            )
+
+
+def _name(kept: Kept) -> str:
+    return "-".join(map(str, sorted(kept))) or "none"
 
 
 async def _ablate(trials: _Trials, margin: float) -> Ablation:
     change, run, none = trials.change, trials.run, frozenset[int]()
     smallest, ending = none, Ending()
     try:
-        for kept in change.first_trials:
-            await trials.score(kept)
+        await trials.play(change.first_trials)
         smallest = await _smallest(trials, margin)
     except _Stopped as stop:
         ending = Ending(*stop.args)
     if smallest:
-        memory = read_memory(snapshot_folder(run.folder, trials.played[smallest].memory))
+        memory = read_snapshot(run.folder, trials.played[smallest].memory).files
         write_folder(run.folder / SMALLEST, with_memory(change.harness(smallest).files, memory))
 
     def effect(number: int) -> Effect:
@@ -230,6 +241,9 @@ async def _ablate(trials: _Trials, margin: float) -> Ablation:
         patch=change.patch(smallest),
         margin=margin,
         split=change.ends[0].split,
+        caveats=tuple(
+            caveats_of({f"hunks {_name(k)}": r.measurement for k, r in trials.played.items()})
+        ),
         stop_reason=ending.reason,
         stop_detail=ending.detail,
         run_dir=str(run.folder),
@@ -241,7 +255,7 @@ async def _smallest(trials: _Trials, margin: float) -> Kept:
     """From the fewest hunks seen to keep the gain, drop those whose removal cost least, in turn."""
     whole = trials.change.whole
     least = await trials.score(whole) - margin - EPSILON
-    scores = {kept: await trials.score(kept) for kept in trials.played}
+    scores = {kept: await trials.score(kept) for kept in [*trials.played]}
     kept = min((k for k in scores if scores[k] >= least), key=lambda k: (len(k), -scores[k]))
     for number in sorted(kept, key=lambda n: (-scores.get(whole - {n}, -1), n)):
         if await trials.score(kept - {number}) >= least:

@@ -9,12 +9,14 @@ from metaharness import storage
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench, open_bench
 from metaharness.evaluation.evaluate import RESULT
-from metaharness.evaluation.folder import fixed_settings, open_run, run_holding
+from metaharness.evaluation.folder import run_holding
 from metaharness.evaluation.forking import FORKED, check_fork, play_fork
-from metaharness.evaluation.learning import snapshot_folder
+from metaharness.evaluation.learning import read_snapshot, snapshot_folder
 from metaharness.evaluation.looks import log_look
+from metaharness.evaluation.run import Wanted, fixed_settings, open_run
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.sources import Harness, Tree, load_harness
+from metaharness.models.identity import agrees
 from metaharness.options import Options
 from metaharness.traces.events import Answered
 from metaharness.traces.reader import Trace, read_trace
@@ -55,7 +57,7 @@ def fork(
         async with open_bench(tasks, model, options, trusted=trust) as bench:
             check_fork(bench.task_set, recording, turn)
             assert recording.start.spec
-            subject, memory = _load(path, recording.start.spec, harness, options.memory)
+            subject, memory = _load(path, recording.start.spec, harness, bench)
             if bench.sandboxes(subject):
                 await bench.sandbox.check()
             return await _fork(bench, recording, subject, memory, turn)
@@ -63,18 +65,19 @@ def fork(
     return asyncio.run(main())
 
 
-def _load(path: Path, spec: Spec, name: str | None, chosen: Path | None) -> tuple[Harness, Tree]:
+def _load(path: Path, spec: Spec, name: str | None, bench: Bench) -> tuple[Harness, Tree]:
+    chosen, tasks = bench.options.memory, bench.task_set
     if name is None and not (beside := path.resolve().parent.parent.with_name("harness")).is_dir():
         raise InputError(f"The harness of {path} is not beside it. Name one with --harness.")
-    harness, memory = load_harness(name or str(beside), chosen)
+    harness, memory = load_harness(name or str(beside), chosen, tasks)
     if chosen or memory.hash == spec.memory:
         return harness, memory
     if spec.memory == Tree().hash:
         return harness, Tree()
     origin = run_holding(path.resolve())
-    if not (origin and (snapshot := snapshot_folder(origin[0], spec.memory)).is_dir()):
+    if not (origin and snapshot_folder(origin[0], spec.memory).is_dir()):
         raise InputError(f"The memory that {path} read is not beside it. Name one with --memory.")
-    return load_harness(name or str(beside), snapshot)
+    return harness, read_snapshot(origin[0], spec.memory)
 
 
 async def _fork(
@@ -82,15 +85,15 @@ async def _fork(
 ) -> Forked:
     spec, ending = recording.start.spec, Ending()
     assert spec
-    if bench.players["policy"] != spec.models["policy"]:
+    if not agrees(spec.models["policy"], bench.players["policy"]):
         log.warning(
             f"The model is not the recording's, so every call from turn {turn} is paid for."
         )
     settings = fixed_settings(
         bench, harness, memory, recording=storage.digest(recording), turn=turn
     )
-    with open_run(bench, "fork", settings) as run:
-        log_look(bench.task_set, [spec.task], run.id, harness.hash, run.folder)
+    with open_run(Wanted(bench, "fork", settings)) as run:
+        log_look(bench.task_set, [spec.task], run.looker, harness.hash, run.folder)
         with ending.caught():
             await play_fork(run, recording, harness, memory, turn, run.folder)
         path = run.folder / FORKED

@@ -7,14 +7,22 @@ from typing import Literal
 from metaharness import storage
 from metaharness.evaluation.bench import open_bench
 from metaharness.evaluation.evaluate import RESULT, EvalResult, Plan
-from metaharness.evaluation.folder import Run, open_run
 from metaharness.evaluation.measurement import Measurement
 from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
+from metaharness.evaluation.run import Run, open_run
 from metaharness.evaluation.statistics import Gain
 from metaharness.evaluation.stopping import Spend, StopReason, spend_of
 from metaharness.options import MARGIN, Options, check_range
 from metaharness.search.objective import EPSILON
-from metaharness.trials.pairs import announce, gain_of, pair_settings, plan_pair, play_pair
+from metaharness.trials.pairs import (
+    announce,
+    caveats_between,
+    ending_of,
+    gain_of,
+    plan_pair,
+    play_pair,
+    wanted_for,
+)
 from metaharness.trials.subjects import Subject, load_subjects
 from metaharness.types import Record
 
@@ -31,6 +39,7 @@ class GateResult(Spend, frozen=True, kw_only=True):
     split: str
     margin: float  # as a score
     gain: Gain | None
+    caveats: tuple[str, ...] = ()
     stop_reason: StopReason
     stop_detail: str
     run_dir: str
@@ -49,13 +58,12 @@ def gate(
 ) -> GateResult:
     """Play two harnesses on the same episodes. It fails if `after` loses over `margin` points."""
     check_range("margin", margin, 0, 100)
-    subjects = load_subjects(before, after, options.memory)
 
     async def main() -> GateResult:
         async with open_bench(tasks, model, options, trusted=trust) as bench:
-            plans = await plan_pair(bench, subjects, split)
+            plans = await plan_pair(bench, subjects := load_subjects(before, after, bench), split)
             _estimate(plans)
-            with open_run(bench, "gate", pair_settings(plans)) as run:
+            with open_run(wanted_for("gate", plans)) as run:
                 result = _judge(subjects, await play_pair(run, plans), margin / 100, run)
                 storage.save(run.folder / RESULT, result)
                 return result
@@ -77,7 +85,7 @@ def estimate_gate(
 
     async def main() -> Estimate:
         async with open_bench(tasks, model, options, trusted=trust) as bench:
-            plans = await plan_pair(bench, load_subjects(before, after, options.memory), split)
+            plans = await plan_pair(bench, load_subjects(before, after, bench), split)
             return _estimate(plans)
 
     return asyncio.run(main())
@@ -95,17 +103,16 @@ def _judge(
     subjects: Sequence[Subject], played: Sequence[EvalResult], margin: float, run: Run
 ) -> GateResult:
     """The measured loss decides, and not its interval: few tasks must not let anything through."""
-    found = [*(each.measurement for each in played), None]
     gain = gain_of(played)
     return GateResult(
         outcome=("failed" if gain.mean < -margin - EPSILON else "passed") if gain else "unfinished",
-        before=Side(subjects[0].name, found[0]),
-        after=Side(subjects[1].name, found[1]),
+        before=Side(subjects[0].name, played[0].measurement),
+        after=Side(subjects[1].name, played[1].measurement),
         split=played[0].split,
         margin=margin,
         gain=gain,
-        stop_reason=played[-1].stop_reason,
-        stop_detail=played[-1].stop_detail,
+        caveats=caveats_between(played),
         run_dir=str(run.folder),
+        **ending_of(played),
         **spend_of(run.ledger),
     )

@@ -11,6 +11,7 @@ def gate_summary(result: GateResult) -> str:
     lines = [f"## Harness gate: {result.outcome}", "", _finding(result), ""]
     lines += [f"| | harness | {result.split} | turns | tokens | cost |", "| --- " * 6 + "|"]
     lines += [_row("before", result.before), _row("after", result.after), ""]
+    lines += [f"{code(caveat)}\n" for caveat in result.caveats]
     if result.gain and (old := result.before.measurement) and (new := result.after.measurement):
         changes = {task: new.by_task[task] - score for task, score in old.by_task.items()}
         worse = sorted((task for task in changes if changes[task] < 0), key=changes.__getitem__)

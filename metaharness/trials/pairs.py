@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.caveats import caveats_of
 from metaharness.evaluation.evaluate import EvalResult, Plan, carry_out, plan_evaluation
-from metaharness.evaluation.folder import Run, fixed_settings
+from metaharness.evaluation.run import Run, Wanted, fixed_settings
 from metaharness.evaluation.splits import in_split
 from metaharness.evaluation.statistics import Gain, paired_gain, sensitivity
-from metaharness.harness.sources import named
+from metaharness.harness.sources import Tree, named
 from metaharness.trials.subjects import Subject
 
 log = logging.getLogger("metaharness")
@@ -34,21 +35,28 @@ def announce(plan: Plan) -> None:
     log.log(*sensitivity([task.id for task in plan.tasks], plan.bench.repeats, plan.split))
 
 
-def pair_settings(plans: Sequence[Plan]) -> dict[str, Any]:
+def wanted_for(command: str, plans: Sequence[Plan], **more: Any) -> Wanted:
     first, second = plans
-    settings = fixed_settings(first.bench, first.harness, first.memory, split=first.split)
+    settings = fixed_settings(first.bench, first.harness, first.memory, split=first.split, **more)
     settings["harness"] = [first.harness.hash, second.harness.hash]
-    return settings | {"memory": [first.memory.hash, second.memory.hash]}
+    settings["memory"] = [first.memory.hash, second.memory.hash]
+    return Wanted(
+        first.bench, command, settings, memory=Tree(first.memory.files | second.memory.files)
+    )
 
 
 async def play_pair(run: Run, plans: Sequence[Plan]) -> list[EvalResult]:
-    """The second is left out if the first could not be finished."""
-    played = []
-    for side, plan in zip(SIDES, plans, strict=True):
-        played.append(await carry_out(plan, run, run.folder / side))
-        if played[-1].stop_reason != "complete":
-            break
-    return played
+    return await carry_out(run, {run.folder / s: p for s, p in zip(SIDES, plans, strict=True)})
+
+
+def ending_of(played: Sequence[EvalResult]) -> dict[str, Any]:
+    first = next((each for each in played if each.stop_reason != "complete"), played[0])
+    return {"stop_reason": first.stop_reason, "stop_detail": first.stop_detail}
+
+
+def caveats_between(played: Sequence[EvalResult]) -> tuple[str, ...]:
+    names = "the first harness", "the second"
+    return tuple(caveats_of({n: each.measurement for n, each in zip(names, played, strict=True)}))
 
 
 def gain_of(played: Sequence[EvalResult]) -> Gain | None:

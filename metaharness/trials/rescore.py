@@ -8,16 +8,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from metaharness import storage
-from metaharness.calls.caller import Caller, Recorded
+from metaharness.calls.caller import Caller, copy_replies
 from metaharness.episode import graded
 from metaharness.errors import InputError, MachineError
 from metaharness.evaluation.bench import Bench, open_bench
 from metaharness.evaluation.evaluate import RESULT, EvalResult, conclude
-from metaharness.evaluation.folder import Run, open_run
 from metaharness.evaluation.learning import keep_snapshot
 from metaharness.evaluation.looks import log_look
 from metaharness.evaluation.measurement import measure_episodes, trace_path
 from metaharness.evaluation.playing import together
+from metaharness.evaluation.run import Run, Wanted, open_run
 from metaharness.evaluation.splits import in_split
 from metaharness.evaluation.stopping import Ending
 from metaharness.harness.sources import Tree
@@ -65,12 +65,16 @@ async def _rescore(bench: Bench, entry: Entry, split: str) -> EvalResult:
         **{n: v for n, v in bench.options.fixed().items() if n in Reading.__dataclass_fields__},
         "role": bench.judge,
     }
-    with open_run(bench, "rescore", settings) as run:
+    with open_run(Wanted(bench, "rescore", settings, memory=Tree(entry.memory))) as run:
         write_folder(run.folder / "harness", entry.harness)
         keep_snapshot(run, Tree(entry.memory))
         episodes = [(spec.task, spec.repeat) for spec in recorded.values()]
         log_look(
-            bench.task_set, [task for task, _ in episodes], run.id, hashes["harness"], run.folder
+            bench.task_set,
+            [task for task, _ in episodes],
+            run.looker,
+            hashes["harness"],
+            run.folder,
         )
         slots, ending = asyncio.Semaphore(bench.options.concurrency), Ending()
         with ending.caught():
@@ -124,12 +128,8 @@ async def _graded_again(run: Run, path: Path, trace: Trace, spec: Spec) -> Outco
         return outcome
     replies = run.folder / "replies" / f"{storage.file_name(spec.task.id)}.{spec.repeat}.jsonl"
     if run.bench.task_set.judged and not replies.exists():  # the same verdict is not bought again
-        copies, earlier = (
-            storage.Log(replies),
-            (f / "replies" / replies.name for f in path.resolve().parents[2:5]),
-        )
-        for each in storage.Log(next(filter(Path.is_file, earlier), replies)).read(Recorded):
-            copies.append(replace(each, call=-1))
+        earlier = (folder / "replies" / replies.name for folder in path.resolve().parents[2:5])
+        copy_replies(next(filter(Path.is_file, earlier), replies), replies)
     commands = (action.text for action, _ in trace.steps() if action.kind == "command")
     try:
         async with run.bench.task_set.open(spec.task) as environment:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.folder import Manifest, run_holding
 from metaharness.harness.sources import Harness, Tree, load_harness, read_memory
+from metaharness.models.identity import agrees
 from metaharness.options import Options
 from metaharness.report.history import Entry
 from metaharness.report.reading import pair
@@ -21,10 +23,13 @@ class Subject:
     memory: Tree
 
 
-def load_subjects(first: str, second: str | None, memory: Path | None) -> tuple[Subject, Subject]:
+def load_subjects(first: str, second: str | None, bench: Bench) -> tuple[Subject, Subject]:
     """Two harnesses; or a search's baseline and best; or a candidate's parent and itself."""
+    memory, tasks = bench.options.memory, bench.task_set
     if second is not None:
-        before, after = (Subject(name, *load_harness(name, memory)) for name in (first, second))
+        before, after = (
+            Subject(name, *load_harness(name, memory, tasks)) for name in (first, second)
+        )
     else:
         before, after = (_subject(entry, memory) for entry in pair(first, None))
     return before, after
@@ -49,6 +54,6 @@ def settings_of(origin: Origin | None, trace: Path | None = None) -> dict[str, A
     if trace and (spec := read_trace(trace).start.spec):
         identities = [settings["model"], *settings.get("also_model", ())]
         pairs = zip(identities, given.models, strict=True)
-        model = next((name for each, name in pairs if each == spec.models["policy"]), model)
+        model = next((name for each, name in pairs if agrees(spec.models["policy"], each)), model)
     named = {"tasks": given.tasks, "model": model, "models": given.models, "role": given.roles}
     return {name: settings[name] for name in Options().fixed() if name in settings} | named

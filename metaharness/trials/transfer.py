@@ -12,15 +12,26 @@ from metaharness import storage
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import open_bench
 from metaharness.evaluation.evaluate import RESULT, EvalResult, Plan
-from metaharness.evaluation.folder import RUNS, claim, given_to, new_run, open_ledger
+from metaharness.evaluation.folder import claim
 from metaharness.evaluation.measurement import Measurement
+from metaharness.evaluation.project import RUNS
 from metaharness.evaluation.rehearsal import Estimate, total, warn_of_budget
+from metaharness.evaluation.run import open_run
+from metaharness.evaluation.spending import open_ledger
 from metaharness.evaluation.statistics import Gain
 from metaharness.evaluation.stopping import Spend, StopReason, spend_of
 from metaharness.harness.sources import Tree
 from metaharness.options import Options
-from metaharness.trials.pairs import announce, gain_of, pair_settings, plan_pair, play_pair
-from metaharness.trials.subjects import load_subjects, origin_of
+from metaharness.trials.pairs import (
+    announce,
+    caveats_between,
+    ending_of,
+    gain_of,
+    plan_pair,
+    play_pair,
+    wanted_for,
+)
+from metaharness.trials.subjects import Subject, load_subjects, origin_of
 from metaharness.types import Record
 
 log = logging.getLogger("metaharness")
@@ -35,6 +46,7 @@ class Cell(Record, frozen=True):
     after: Measurement
     gain: Gain
     folder: str
+    caveats: tuple[str, ...] = ()
 
 
 class Transfer(Spend, frozen=True, kw_only=True):
@@ -63,7 +75,7 @@ class _Grid:
             raise InputError("Name a list of tasks and a list of models, with one or more in each.")
         if split == "train":
             raise InputError("A memory may have learned from train. Choose --split dev or test.")
-        self.subjects = load_subjects(*names, options.memory)
+        self._names, self.subjects = names, list[Subject]()
         self.cells = list(dict.fromkeys(product(tasks, models)))
         origin = origin_of(*names)
         self._searched = origin[1].settings if origin else None
@@ -78,12 +90,18 @@ class _Grid:
         if self._searched is None:
             return None
         known = [self._searched["model"], *self._searched["also_model"]]
-        return plan.bench.players["policy"]["model"] not in [each["model"] for each in known]
+        now = plan.bench.players["policy"]
+        return not any(
+            each["model"] == now["model"] and each.get("server") in (None, now.get("server"))
+            for each in known
+        )
 
     @asynccontextmanager
     async def planned(self, tasks: str, model: str) -> AsyncIterator[list[Plan]]:
         async with open_bench(tasks, model, self._options, trusted=self._trust) as bench:
-            plans = await plan_pair(bench, self.subjects, self._split)
+            subjects = load_subjects(*self._names, bench)
+            self.subjects = self.subjects or list(subjects)
+            plans = await plan_pair(bench, subjects, self._split)
             # Examples of another set's labels would only mislead. It has its own, in train.
             if bench.task_set.labelled and self.new_tasks(plans[0]) and not self._options.memory:
                 plans = [dataclasses.replace(plan, memory=Tree()) for plan in plans]
@@ -116,34 +134,34 @@ def transfer(
 ) -> Transfer:
     """Compare two harnesses with each model on each task set. A resume may add more of either."""
     grid = _Grid((first, second), tasks, models, options, split, trust)
-    hashes = [(each.harness.hash, each.memory.hash) for each in grid.subjects]
-    settings = {"harness": hashes, "split": split, **options.fixed()}
-    folder = Path(options.out or RUNS / f"transfer-{storage.digest(settings)[:8]}")
 
     async def main() -> Transfer:
         await grid.estimate()
+        hashes = [(each.harness.hash, each.memory.hash) for each in grid.subjects]
+        settings = {"harness": hashes, "split": split, **options.fixed()}
+        folder = Path(options.out or RUNS / f"transfer-{storage.digest(settings)[:8]}")
         with claim(folder, "transfer", settings):
             ledger, cells, played = open_ledger(folder, options), [], list[EvalResult]()
             for names in grid.cells:
                 async with grid.planned(*names) as plans:
-                    bench, own = plans[0].bench, pair_settings(plans)
-                    inner = folder / "cells" / storage.digest(own)[:8]
-                    with claim(inner, "transfer", own, given_to(bench)) as manifest:
+                    with open_run(
+                        wanted_for("transfer", plans), within=(folder / "cells", ledger)
+                    ) as run:
                         log.info(f"Playing {names[0]} with {names[1]}.")
-                        played = await play_pair(new_run(manifest.id, inner, bench, ledger), plans)
+                        played = await play_pair(run, plans)
                     if not (gain := gain_of(played)):
                         break
                     news = grid.new_tasks(plans[0]), grid.new_model(plans[0])
                     before, after = (each.measurement for each in played)
-                    cells.append(Cell(*names, *news, before, after, gain, str(inner)))
+                    place, said = str(run.folder), caveats_between(played)
+                    cells.append(Cell(*names, *news, before, after, gain, place, said))
             result = Transfer(
                 before=grid.subjects[0].name,
                 after=grid.subjects[1].name,
                 split=split,
                 cells=tuple(cells),
-                stop_reason=played[-1].stop_reason,
-                stop_detail=played[-1].stop_detail,
                 run_dir=str(folder),
+                **ending_of(played),
                 **spend_of(ledger),
             )
             storage.save(folder / RESULT, result)

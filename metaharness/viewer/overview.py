@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from metaharness.errors import InputError
+from metaharness.evaluation.folder import read_manifest
 from metaharness.report.findings import findings_of
 from metaharness.report.runs import (
     inner_runs,
-    manifest_of,
     parts_of,
     rows_in,
     runs_under,
@@ -34,7 +34,7 @@ def run(site: Site, query: Query) -> str:
 
 
 def _run(site: Site, folder: Path) -> str:
-    manifest, standing = manifest_of(folder), standing_of(folder)
+    manifest, standing = read_manifest(folder), standing_of(folder)
     about: dict[str, Any] = {"folder": folder, "manifest": manifest, "standing": standing}
     about |= {"result": standing.result, "inner": list(map(_row, inner_runs(folder)))}
     if manifest.command == "search":
@@ -55,6 +55,6 @@ def _run(site: Site, folder: Path) -> str:
 def _row(folder: Path) -> dict[str, Any]:
     try:
         standing = standing_of(folder)
-        return {"folder": folder, "manifest": manifest_of(folder), **vars(standing)}
+        return {"folder": folder, "manifest": read_manifest(folder), **vars(standing)}
     except (InputError, OSError) as error:
         return {"folder": folder, "problem": error, "changed": 0}

@@ -14,8 +14,8 @@ from metaharness.report.history import Entry, load_entry
 from metaharness.report.index import Episode, open_index
 from metaharness.report.runs import standing_of
 from metaharness.report.verdict import in_words
+from metaharness.search.keeping import candidate_folder
 from metaharness.search.objective import frontier
-from metaharness.search.population import candidate_folder
 from metaharness.search.records import Candidate, last_winner, standings
 from metaharness.viewer.site import Query, Site
 
@@ -72,6 +72,7 @@ def search(site: Site, folder: Path) -> dict[str, Any]:
         "places": places,
         "best": result.best.number if result else leader,
         "verdict": in_words(result),
+        "caveats": result.caveats if result else (),
         "charts": charts if ranked else [],
         "tree": _tree(candidates),
     }

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from metaharness import storage
 from metaharness.agent.blueprint import load_blueprint
 from metaharness.errors import InputError
-from metaharness.evaluation.folder import RUNS, claim
+from metaharness.evaluation.folder import claim
+from metaharness.evaluation.project import RUNS
 from metaharness.evaluation.rehearsal import Estimate
 from metaharness.harness.sources import load_harness, named, with_memory
 from metaharness.harness.trees import tree_hash, write_folder

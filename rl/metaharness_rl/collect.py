@@ -11,7 +11,8 @@ import msgspec
 from metaharness import storage
 from metaharness.errors import InputError, nearest
 from metaharness.evaluation.evaluate import evaluate
-from metaharness.evaluation.folder import RUNS, claim, run_holding
+from metaharness.evaluation.folder import claim, run_holding
+from metaharness.evaluation.project import RUNS
 from metaharness.evaluation.splits import draw
 from metaharness.evaluation.stopping import StopReason
 from metaharness.experience import consolidating
@@ -109,7 +110,7 @@ def check_teaching(role: str, harness: str, options: Options) -> None:
 
 def _entry(name: str) -> Entry:
     if (run := run_holding(Path(name))) and run[1].command == consolidating.COMMAND:
-        return Entry(str(run[0]), {}, {}, None, run[0])
+        return Entry(str(run[0]), {}, dict, None, run[0])
     return load_entry(name)
 
 

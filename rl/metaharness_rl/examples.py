@@ -12,7 +12,7 @@ from metaharness.environments.overlap import original
 from metaharness.errors import InputError
 from metaharness.evaluation.evaluate import RESULT, EvalResult
 from metaharness.evaluation.provenance import learned_from
-from metaharness.evaluation.splits import split_by_hash
+from metaharness.evaluation.splits import divided
 from metaharness.models.hosted.chat import function
 from metaharness.models.local.conversation import as_chat
 from metaharness.report.history import Entry
@@ -52,7 +52,7 @@ class Selection:
             return "" if finished else "steps that failed or are unfinished"
         if not (trace.start.spec and trace.outcome):
             return "unfinished episodes"
-        if split_by_hash([trace.start.spec.task])[0].split != "train":
+        if divided([trace.start.spec.task])[0].split != "train":
             return "episodes of held-out tasks"
         if trace.outcome.score is None:
             return "errored episodes"

@@ -15,7 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from metaharness import errors
+from metaharness import errors, syncing
+from metaharness.calls.interrupts import letting_calls_land
 
 RENDEZVOUS = "METAHARNESS_RENDEZVOUS"  # a file, so that no port has to be free
 EXPECTED = errors.InputError, errors.BudgetSpent, errors.ModelError, errors.MachineError, OSError
@@ -35,6 +36,12 @@ def launch(function: str, *arguments: Any, processes: int = 1, **keywords: Any) 
                     raise _failure(folder, failed[0])
                 time.sleep(0.1)
             return pickle.loads((folder / "result.0").read_bytes())
+        except KeyboardInterrupt:  # they end once their calls have landed, or at a second Ctrl-C
+            for child in children:
+                child.send_signal(signal.SIGINT)
+            for child in children:
+                child.wait()
+            raise
         finally:
             for child in children:
                 with suppress(ProcessLookupError, PermissionError):
@@ -74,18 +81,21 @@ def _end_with_parent() -> None:
 
 def _serve(folder: Path, rank: str) -> int:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     log = logging.getLogger("metaharness")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO if rank == "0" else logging.ERROR)
     log.propagate = False
     function, arguments, keywords = pickle.loads((folder / "job").read_bytes())
     try:
-        kind, outcome = "result", pkgutil.resolve_name(function)(*arguments, **keywords)
+        with letting_calls_land():
+            kind, outcome = "result", pkgutil.resolve_name(function)(*arguments, **keywords)
     except EXPECTED as error:
         kind, outcome = "error", error
     except Exception:
         traceback.print_exc()
         return 1
+    syncing.finish()
     (folder / rank).write_bytes(pickle.dumps(outcome))
     (folder / rank).rename(folder / f"{kind}.{rank}")
     return kind == "error"

@@ -1,13 +1,14 @@
 """What training leaves in its folder."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from metaharness import storage
 from metaharness.calls.ledger import Ledger
-from metaharness.evaluation.folder import SPEND
+from metaharness.evaluation.spending import SPEND, whole_ledger
 from metaharness.evaluation.stopping import StopReason
 
 METRICS = "metrics.jsonl"
@@ -33,6 +34,16 @@ def read_metrics(folder: Path) -> list[dict[str, float | None]]:
 
 def spent_in(folders: Iterable[Path]) -> float | None:
     """The dollars of every ledger under these folders, or None if a call had no known price."""
-    ledgers = [Ledger(path) for folder in folders for path in folder.rglob(SPEND)]
+    ledgers = [
+        Ledger(_mended(path.resolve())) for folder in folders for path in folder.rglob(SPEND)
+    ]
     priced = all(ledger.priced for ledger in ledgers)
     return round(sum(ledger.spent.usd for ledger in ledgers), 10) if priced else None
+
+
+@cache
+def _mended(path: Path) -> Path:
+    """Once, since it reads every reply."""
+    if path.parents[1].name == "processes":
+        return whole_ledger(path.parents[2], process=path.parent.name).log.path
+    return whole_ledger(path.parent).log.path

@@ -7,11 +7,13 @@ from itertools import pairwise
 from metaharness.labels import fold
 from metaharness.traces.events import Acted, Observed
 from metaharness.traces.reader import Trace
+from metaharness.types import Outcome
 from metaharness_rl.recipe import Reward
 
 Terms = dict[str, float]
 
 MOST_REPEATS = 10
+FAILING = 0.5  # to stop at this score or less is to give up, even if trying on brought no more
 
 
 def group_terms(
@@ -20,20 +22,35 @@ def group_terms(
     """The terms of each episode of one task. One that errored has none.
 
     The paper's agents cannot quit. Ours can, and would, to escape the penalties. So the `quit` term
-    takes from a quitter whatever it gained over the group's worst failure.
+    takes from an episode that ended itself whatever it gained over those that did more.
     """
-    outcomes = [trace.outcome for trace in traces]
     terms = [_terms(trace, weights, update, meta_tools) for trace in traces]
-    shaping = {
-        index: sum(own.values()) - own["success"]
-        for index, (outcome, own) in enumerate(zip(outcomes, terms, strict=True))
-        if own and outcome and outcome.score != 1
-    }
-    for index, gained in shaping.items():
-        outcome, own = outcomes[index], terms[index]
-        if own and outcome and (outcome.stop in ("finished", "stopped") or outcome.owner):
-            own["quit"] = min(shaping.values()) - gained
+    scored = [
+        (outcome.score or 0, _ended_itself(outcome), own)
+        for trace, own in zip(traces, terms, strict=True)
+        if own and (outcome := trace.outcome)
+    ]
+    for level in sorted({score for score, ended, _ in scored if ended} - {1}, reverse=True):
+        quitters = [own for score, ended, own in scored if ended and score == level]
+        if not level:  # nothing was achieved, so none is cheaper than the group's worst failure
+            worst = min(_shaping(own) for score, _, own in scored if score != 1)
+            for own in quitters:
+                own["quit"] = worst - _shaping(own)
+            continue
+        tried_on = [own for score, ended, own in scored if not ended and score == level <= FAILING]
+        rivals = tried_on + [own for score, _, own in scored if score > level]
+        excess = max(map(_shaping, quitters)) - min(map(_shaping, rivals), default=math.inf)
+        for own in quitters:  # all alike, so that the cost terms still rank them
+            own["quit"] = min(-excess, 0.0)
     return terms
+
+
+def _ended_itself(outcome: Outcome) -> bool:
+    return outcome.stop in ("finished", "stopped") or outcome.owner is not None
+
+
+def _shaping(terms: Terms) -> float:
+    return sum(terms.values()) - terms["success"]
 
 
 def _terms(trace: Trace, weights: Reward, update: int, meta_tools: int) -> Terms | None:

@@ -1,6 +1,7 @@
 """`train sft` and `train grpo`: check the input, claim a folder, and start the processes."""
 
 import asyncio
+import dataclasses
 import hashlib
 import logging
 from collections import Counter
@@ -13,13 +14,18 @@ from msgspec.structs import replace
 
 from metaharness import storage
 from metaharness.calls.ledger import Ledger
+from metaharness.environments import load_tasks
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import open_bench
+from metaharness.evaluation.division import remember_division
 from metaharness.evaluation.evaluate import RESULT
-from metaharness.evaluation.folder import RUNS, SPEND, claim, new_run
+from metaharness.evaluation.folder import claim
 from metaharness.evaluation.learning import Learner
+from metaharness.evaluation.project import RUNS
 from metaharness.evaluation.rehearsal import rehearse
-from metaharness.evaluation.splits import in_split, split_by_hash
+from metaharness.evaluation.run import new_run
+from metaharness.evaluation.spending import SPEND
+from metaharness.evaluation.splits import divided, in_split
 from metaharness.evaluation.stopping import Ending
 from metaharness.harness.sources import Harness, Tree, load_harness, named, with_memory
 from metaharness.harness.trees import tree_hash
@@ -77,11 +83,12 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
             log.warning(
                 f"The model was trained as the {role}, and now is the {settings.trained_role}."
             )
-    harness, start = load_harness(settings.harness, memory)
+    tasks = load_tasks(settings.tasks, settings.options())
+    harness, start = load_harness(settings.harness, memory, tasks)
     if not (memory or start.files):
         start = _memory_beside(Path(settings.model), harness)
     settings = with_consolidator(settings, harness)
-    start, setting = asyncio.run(check_episodes(settings, harness, start))
+    start, setting = asyncio.run(check_episodes(settings, harness, start, for_good=True))
     fixed = _fixed(settings, "grpo", "reward", "reading") | setting
     fixed |= {"harness": harness.hash, "memory": start.hash}
     fixed |= {"max_turns": settings.max_turns, "max_reply_tokens": settings.max_reply_tokens}
@@ -142,12 +149,12 @@ def with_consolidator(settings: Settings, harness: Harness) -> Settings:
 
 
 async def check_episodes(
-    settings: Settings, harness: Harness, memory: Tree
+    settings: Settings, harness: Harness, memory: Tree, for_good: bool = False
 ) -> tuple[Tree, dict[str, Any]]:
     """Rehearse, and store labelled examples as `eval` does. Gives that memory and the setting."""
     policy, options = settings.executor or "local/in-training", settings.options()  # never loaded
     async with open_bench(settings.tasks, policy, options, trusted=settings.trust) as bench:
-        train = in_split(split_by_hash(bench.task_set.tasks), "train")
+        train = in_split(divided(bench.task_set.tasks), "train")
         if len(train) < settings.grpo.tasks:
             raise InputError(
                 f"grpo.tasks is {settings.grpo.tasks}, and there are {len(train)} train tasks."
@@ -160,9 +167,15 @@ async def check_episodes(
             )
         with named(settings.harness):
             await rehearse(bench, harness, memory, train, "evaluation")
+        if for_good:
+            remember_division(bench.task_set)
         with TemporaryDirectory() as name:
             folder = Path(name)
-            run = new_run("", folder, bench, Ledger(folder / SPEND))
+            # The memory's hash is a setting of the run, so it must not depend on the release.
+            unmarked = dataclasses.replace(bench.task_set, marks=None)
+            run = new_run(
+                "", folder, dataclasses.replace(bench, task_set=unmarked), Ledger(folder / SPEND)
+            )
             learner = Learner(run, harness, memory, folder)
             await learner.store_examples(train)
         tasks = [bench.task_set.name, bench.task_set.fingerprint]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from metaharness.errors import CannotResume, InputError
 from metaharness.evaluation.evaluate import EvalResult, evaluate
+from metaharness.evaluation.staleness import generation
 from metaharness.evaluation.stopping import Ending
 from metaharness.harness.sources import load_harness
 from metaharness.options import Options
@@ -100,7 +101,7 @@ class Study:
         )
         role, least, share = row.trained_role, teacher.min_score, teacher.validation
         out = self.folder / "data" / f"{run.name}-{role}-{least:g}-{share:g}"
-        if not (out / CARD).exists():
+        if not (out / CARD).exists() or generation(run):  # the wins may be others now
             collect_runs([str(run)], out, role=role, min_score=least, validation=share)
         return out
 

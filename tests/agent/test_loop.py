@@ -186,7 +186,8 @@ def test_a_learn_hook_writes_memory_and_pays_only_when_allowed(provider, caplog)
         ({"tools_toml": "[zap]\ndescription = 'x'"}, "tools.toml, line 1: nothing handles 'zap'"),
         ({"tools_toml": "[go]\ndescription = 'x'\ncommand = 'go {where}'"}, "not a parameter"),
         ({"hooks_py": "async def run(state): await state.complete('x', role='consolidator')"}, "No model has the role"),
-        ({"turn_md_j2": "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"}, "rendering took"),
+        ({"turn_md_j2": "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"}, "rendering took|too large"),
+        ({"turn_md_j2": "{% set r = range(99999) %}{% for a in r %}{{ r | max }}{% endfor %}"}, "rendering took"),
         ({"hooks_py": "def learn(state, *_): state.memory['../x'] = ''"}, "cannot name a file"),
         ({"hooks_py": "def action(text): pass"}, r"action must take \(state, text\)"),
         ({"hooks_py": "def tool_t(state, x): pass", "tools_toml": "[t]\ndescription = ''\nparameters.y = {}"}, r"must take \(state, y\)"),
@@ -200,7 +201,7 @@ def test_a_learn_hook_writes_memory_and_pays_only_when_allowed(provider, caplog)
     ],
 )  # fmt: skip
 def test_a_broken_harness_is_named_before_any_spend(provider, monkeypatch, files, message):
-    monkeypatch.setattr("metaharness.agent.templates.MAX_SECONDS", 1)
+    monkeypatch.setattr("metaharness.agent.jinja.MAX_SECONDS", 1)
     with pytest.raises(InputError, match=message):
         run(harness(**files), environment("game"))
     assert not provider.requests

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from metaharness.calls.throttle import Throttle
 from metaharness.errors import BudgetSpent
 from metaharness.types import Usage
 from tests.mocks import Answer, Failure, Hangup
-from tests.scenes import colour_of, colours, run, traces
+from tests.scenes import MODEL, colour_of, colours, run, traces
 
 
 async def test_spend_adds_up_across_commands_and_a_lost_call_stays_charged(tmp_path):
@@ -160,3 +161,26 @@ def test_a_passing_400_is_not_the_harness_s_fault(provider):
 def test_replies_that_were_cut_off_are_counted(provider):
     provider.policy = lambda request: Answer("", finish="length")
     assert run("zero-shot", colours()).measurement.short_replies == 6
+
+
+@pytest.mark.parametrize("quick", [0, 8])
+def test_replies_just_over_the_time_out_stop_the_run_early(provider, quick):
+    Path("metaharness.toml").write_text(f'[models.m]\nmodel = "{MODEL}"\ntimeout = 1')
+    provider.policy = lambda request: time.sleep(1.5 * (request.number >= quick)) or "red"
+    result = run("zero-shot", colours(dev=100), "m")
+    assert result.stop_reason == "errored" and "Raise `timeout`" in result.stop_detail
+    assert len(provider.requests) <= (8 + 2 * 8 + 3 if quick else 8 + 3)
+
+
+def test_a_call_that_a_gateway_times_out_is_bought_twice_at_most(provider):
+    provider.policy = lambda r: Failure(504) if "item 5 " in r.text else colour_of(r)
+    result = run("zero-shot", colours(), concurrency=1)
+    assert (result.scored, result.lost_calls) == (5, 2)
+
+
+def test_the_cap_holds_with_a_server_that_ignores_the_reply_limit(provider):
+    provider.policy = lambda request: Answer("red", output_tokens=5000)
+    result = run(
+        "zero-shot", colours(dev=30), max_reply_tokens=10, budget_tokens=23_000, concurrency=1
+    )
+    assert 20_000 < result.input_tokens + result.output_tokens <= 23_000

@@ -13,6 +13,7 @@ from collections import Counter
 
 import pytest
 
+from metaharness.sandbox.view import why_unavailable
 from tests.mocks import Call
 from tests.scenes import MODEL, cli, colours, command
 
@@ -82,10 +83,12 @@ def test_only_the_calls_in_flight_are_repeated(provider, data, games, verb, mode
     assert whole["stop_reason"] == "complete"
 
 
-def test_a_killed_search_takes_its_proposer_s_command_with_it(provider, project):
+@pytest.mark.parametrize("how", ["--proposer-path=alive", "--unconfined"])
+def test_a_killed_search_takes_its_proposer_s_command_with_it(provider, project, need, how):
+    need(how == "--unconfined" or not why_unavailable(), "needs bubblewrap")
     os.mkfifo("alive")
     line = f"command:sleep 600 > {shlex.quote(str(project / 'alive'))} & wait"
-    arguments = "zero-shot", "--tasks", colours(), "--model", MODEL, "--proposer", line
+    arguments = "zero-shot", "--tasks", colours(), "--model", MODEL, "--proposer", line, how
     process = subprocess.Popen(command("search", *arguments), stderr=subprocess.DEVNULL)
     with (project / "alive").open() as alive:  # opens once the command has, and ends when it does
         time.sleep(1)

@@ -37,7 +37,7 @@ def test_nothing_that_an_agent_sees_depends_on_the_label(provider):
     folder = harness(hooks_py=hooks)
     for labels in ("ab", "ba"):
         write_rows("a.jsonl", [{"text": f"t{n}", "label": c} for n, c in enumerate(labels)])
-        run(folder, "classify:a.jsonl")
+        run(folder, "classify:a.jsonl", out=labels)
     assert len(provider.requests) == 4
     assert len({request.text for request in provider.requests}) == 2
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from metaharness.evaluation.splits import sample, split_by_hash
+from metaharness.evaluation.splits import divided, sample
 from metaharness.evaluation.statistics import detectable_gain, paired_gain, score_interval
 from metaharness.types import Task
 
@@ -78,8 +78,8 @@ def test_a_sample_is_seeded_stratified_and_nested():
 
 def test_added_rows_and_copies_never_move_a_task_between_splits():
     tasks = [Task(str(n), "all") for n in range(200)]
-    first = split_by_hash(tasks[:100])
-    assert first == split_by_hash(tasks)[:100]
+    first = divided(tasks[:100])
+    assert first == divided(tasks)[:100]
     assert {task.split for task in first} == {"train", "dev", "test"}
-    copies = split_by_hash([Task(f"{n}#2", "all") for n in range(100)])
+    copies = divided([Task(f"{n}#2", "all") for n in range(100)])
     assert [task.split for task in copies] == [task.split for task in first]

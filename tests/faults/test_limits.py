@@ -1,9 +1,13 @@
+# ruff: noqa: E501
 import time
+import tracemalloc
 from pathlib import Path
 
+import jinja2
 import pytest
 
 from metaharness import limits
+from metaharness.agent.templates import Templates
 from metaharness.api import InputError
 from tests.mocks import Answer
 from tests.scenes import MODEL, colours, edit, environment, harness, run, script, traces, write_rows
@@ -53,6 +57,68 @@ def test_a_template_past_the_limit_is_refused(provider):
     with pytest.raises(InputError, match="its output passes 10,000,000 characters"):
         run("h", colours())
     assert not provider.requests
+
+
+DOUBLED = "{%% set n = namespace(x=%s) %%}{%% for _ in range(40) %%}{%% set n.x = %s %%}{%% endfor %%}{{ n.x | string | length }}"
+HUGE = "2 * 10 ** 9"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(
+            DOUBLED % ("big", each)
+            for each in ("n.x ~ n.x", "n.x + n.x", "[n.x, n.x]", "(n.x, n.x)")
+        ),
+        *(
+            DOUBLED % ("big", each)
+            for each in ("{1: n.x, 2: n.x}", "dict(a=n.x, b=n.x)", "n.x | tojson(1) * 2")
+        ),
+        *(
+            f"{{{{ 'a'.{name}({HUGE}) }}}}"
+            for name in ("center", "ljust", "zfill", "encode().rjust")
+        ),
+        *(f"{{{{ [1] | {name}({HUGE}, 1) | list }}}}" for name in ("batch", "slice")),
+        f"{{{{ 'a' | center({HUGE}) }}}}",
+        f"{{{{ 'a\\nb' | indent(width={HUGE}) }}}}",
+        f"{{{{ '\\t'.expandtabs({HUGE}) }}}}",
+        f"{{{{ '%*s' % ({HUGE}, 'a') }}}}",
+        f"{{{{ '{{:{{}}}}'.format('a', {HUGE}) }}}}",
+        f"{{{{ (1).to_bytes({HUGE}, 'big') }}}}",
+        "{{ '%2000000000s' | format('a') }}",
+        "{{ '{:>2000000000}'.format('a') }}",
+        "{{ ('{0}' * 2000).format(big) }}",
+        "{{ big | replace('a', big) }}",
+        "{{ big.replace('', big) }}",
+        "{{ big.join(big) }}",
+        "{{ range(2000) | join(big) }}",
+        "{{ big.translate({97: big}) }}",
+        "{{ ([big] * 2000) | string }}",
+        "{{ range(2000) | map('center', 1000000) | list | length }}",
+        "{{ range(2000) | map(attribute='x', default=big) | join }}",
+        "{% set all %}{% for _ in range(2000) %}{{ big }}{% endfor %}{% endset %}",
+        "{% macro m() %}{% for _ in range(2000) %}{{ big[1:] }}{% endfor %}{% endmacro %}{{ m() }}",
+    ],
+)
+def test_a_template_cannot_take_the_machine_s_memory(source):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="a template has 128 MiB"):
+            Templates({"t.j2": source}).render("t.j2", {"big": "a" * 1_000_000})
+        assert tracemalloc.get_traced_memory()[1] < 3 * limits.TEMPLATE_MEMORY
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_limit_on_memory_changes_no_ordinary_template():
+    source = (
+        "{% for a, b in pairs | reverse %}{{ loop.length }}{{ a ~ b }} {% endfor %}"
+        "{{ pairs | map(attribute=5) | select('defined') | list }} {{ '%s: %.1f%%' % ('x', 2) }} "
+        "{{ '{:>4}'.format(7 % 4) }} {{ ', '.join(pairs | map('first')) }} {{ long | wordwrap | length }}"
+    )
+    variables = {"pairs": [("a", 1), ("b", 2)], "long": "word " * 400_000}
+    expected = jinja2.Template(source).render(variables)
+    assert Templates({"t.j2": source}).render("t.j2", variables) == expected
 
 
 def test_a_memory_past_the_limit_is_refused(provider):

@@ -5,7 +5,7 @@ with MockServer(lambda request: "look") as server:
     assert server.requests[0].messages[-1] == ("user", "...")
 """
 
-from tests.mocks.script import Answer, Call, Failure, Hangup, Incoming, Raw
+from tests.mocks.script import Answer, Call, Endless, Failure, Hangup, Incoming, Raw
 from tests.mocks.server import MockServer
 
-__all__ = ["Answer", "Call", "Failure", "Hangup", "Incoming", "MockServer", "Raw"]
+__all__ = ["Answer", "Call", "Endless", "Failure", "Hangup", "Incoming", "MockServer", "Raw"]

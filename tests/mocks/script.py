@@ -61,6 +61,15 @@ class Raw:
 
 
 @dataclass
+class Endless:
+    """A body that repeats `part` until the client hangs up."""
+
+    part: bytes
+    pause: float = 0
+    status: int = 200
+
+
+@dataclass
 class Hangup:
     """Close the connection: with no answer, or halfway through a stream."""
 

@@ -3,11 +3,12 @@
 import json
 import socket
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.mocks import chat, messages, responses
-from tests.mocks.script import Failure, Hangup, Raw, served
+from tests.mocks.script import Endless, Failure, Hangup, Raw, served
 
 PROTOCOLS = {"/v1/chat/completions": chat, "/v1/responses": responses, "/v1/messages": messages}
 
@@ -26,6 +27,7 @@ class MockServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.policy = policy
         self.requests, self.rejected, self.crashes = [], [], []
+        self.heard = []  # the headers of every request, valid or not
         self.connections, self.lock = set(), threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.env = {
@@ -66,6 +68,7 @@ class Handler(BaseHTTPRequestHandler):
         data = self.rfile.read(length := int(self.headers["Content-Length"]))
         if len(data) < length:
             raise ConnectionError
+        self.server.heard.append(str(self.headers))
         protocol = PROTOCOLS.get(self.path.partition("?")[0])
         try:
             request = self.admit(protocol, data)
@@ -106,6 +109,11 @@ class Handler(BaseHTTPRequestHandler):
             self.stream([*start[: len(start) // 2], *end])
         elif isinstance(outcome, Hangup):
             self.close_connection = True
+        elif isinstance(outcome, Endless):
+            kind = "text/event-stream" if streaming else "application/json"
+            self.begin(outcome.status, kind, {"Connection": "close"})
+            while self.wfile.write(outcome.part):
+                time.sleep(outcome.pause)
         elif isinstance(outcome, Failure):
             self.send(outcome.status, protocol.error(outcome), outcome.headers)
         elif isinstance(outcome, Raw) and not (streaming and isinstance(outcome.body, dict)):

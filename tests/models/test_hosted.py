@@ -10,9 +10,16 @@ from email.utils import formatdate
 import msgspec
 import pytest
 
-from metaharness.errors import BadRequest, ContextOverflow, ModelError, Refused, Unavailable
+from metaharness.errors import (
+    BadRequest,
+    ContextOverflow,
+    ModelError,
+    OverLimit,
+    Refused,
+    Unavailable,
+)
 from metaharness.types import Message, Reply, Usage
-from tests.mocks import Answer, Call, Failure, Hangup, Raw
+from tests.mocks import Answer, Call, Endless, Failure, Hangup, MockServer, Raw
 from tests.models.asking import GO, ask, results
 
 ROUTES = ["chat", "responses", "anthropic", "anthropic-stream", "litellm", "litellm-anthropic"]
@@ -85,7 +92,7 @@ async def test_failures_are_classed_by_status_and_type_and_never_retried(route, 
         ),
         (Failure(503, headers={"retry-after": "nan"}), Unavailable, {"retry_after": None}),
         *((Failure(status), Unavailable, {"throttled": False}) for status in (408, 409, 500, 502)),
-        (Failure(504), Unavailable, {"billable": True}),
+        (Failure(504), OverLimit, {"billable": True}),
         (Raw(b"<html>Bad gateway</html>", 502), Unavailable, {}),
         (Failure(429, "insufficient_quota"), Refused, {}),
         (Failure(429, "rate_limit_error", code="enforced_spend_limit_reached"), Refused, {}),
@@ -148,3 +155,31 @@ async def test_a_cancelled_call_leaves_the_model_usable(route, hosted, server):
         await call
     assert (await model.complete(ask(), 0)).text == "fine"
     release.set()
+
+
+async def test_a_body_that_drips_ends_with_the_call_s_time(route, hosted, server):
+    server.policy = lambda _: Endless(b": wait\n\n" if "stream" in route else b" ", pause=0.05)
+    failure = await failure_of(hosted(route, timeout=1))
+    assert isinstance(failure, OverLimit) and "Raise `timeout`" in str(failure)
+
+
+@pytest.mark.parametrize("status", [200, 500])
+async def test_a_body_that_never_ends_is_cut_at_the_limit(route, hosted, server, status):
+    server.policy = lambda _: Endless(b": " + b"x" * 100_000 + b"\n\n", status=status)
+    failure = await failure_of(hosted(route))
+    assert isinstance(failure, OverLimit) and "over 64 MiB" in str(failure)
+
+
+async def test_the_provider_s_key_goes_to_no_other_address(route, hosted, server, monkeypatch):
+    for name in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.setenv(f"{name}_CUSTOM_HEADERS", f"X-Gateway: {server.key}")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", server.key)
+    monkeypatch.setenv("OWN_KEY", "the-other-server-s-own-key")
+    with MockServer() as other:
+        other.key, address = (
+            "the-other-server-s-own-key",
+            other.url + "/v1" * ("anthropic" not in route),
+        )
+        assert "as `key_env`" in str(await failure_of(hosted(route, base_url=address)))
+        assert (await hosted(route, base_url=address, key_env="OWN_KEY").complete(ask(), 0)).text
+    assert len(other.heard) == 2 and server.key not in "".join(other.heard)

@@ -99,8 +99,10 @@ async def test_the_table_wins_and_its_max_tokens_is_a_default_and_a_ceiling(load
 async def test_identity_holds_what_can_change_a_reply_and_nothing_else(load, server, monkeypatch):
     plain = load("openai/x").identity
     delivery = {"price": PriceTable(1, 2), "requests_per_minute": 5, "timeout": 9}
-    moved = load("openai/x", base_url=server.url, key_env="ANTHROPIC_API_KEY", **delivery)
-    assert json.loads(json.dumps(moved.identity)) == plain == {"model": "openai/x", "api": "chat"}
+    address = server.url.replace("//", "//me:password@") + "/v1/?key=secret"
+    moved = load("openai/x", base_url=address, key_env="ANTHROPIC_API_KEY", **delivery)
+    assert json.loads(json.dumps(moved.identity)) == plain
+    assert plain == {"model": "openai/x", "api": "chat", "server": f"{server.url}/v1"}
     for setting in {"temperature": 0}, {"reasoning_effort": "low"}, {"extra": {"top_k": 1}}:
         assert load("openai/x", **setting).identity == plain | setting
     monkeypatch.delenv("OPENAI_BASE_URL")

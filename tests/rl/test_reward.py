@@ -72,3 +72,21 @@ def test_a_slow_win_ranks_first_quitting_gains_nothing_and_an_error_is_masked(qu
 def test_finishing_a_task_that_is_done_is_not_quitting():
     done, _ = rewards([trace(["go", "finish"], 1, "finished"), trace(["fly"], 0, "turn_limit")])
     assert done == pytest.approx(10 + 68 / 70)
+
+
+def finished(turns, score):
+    return trace([*(COMMANDS * 30)[: turns - 1], "finish"], score, "finished")
+
+
+@pytest.mark.parametrize("score", [0.98, 0.6, 0.2])
+@pytest.mark.parametrize("others", [[], [WIN], [trace(["fly"] * 70, 0, "turn_limit")]])
+def test_the_cost_terms_rank_episodes_that_finish_with_one_score(score, others):
+    quick, slow, *_ = rewards([finished(1, score), finished(21, score), *others])
+    assert quick - slow == pytest.approx(score * 20 / 70)
+
+
+@pytest.mark.parametrize(("stopping", "going_on"), [(0.2, 0.2), (0.2, 0.25), (0.6, 0.7), (0.98, 1)])
+def test_stopping_short_gains_nothing_over_going_on(stopping, going_on):
+    honest = trace(["go", "fly"] * 35, going_on, "turn_limit")
+    quit, tried = rewards([finished(1, stopping), honest], Reward(kilotoken=0.3))
+    assert tried - quit == pytest.approx(10 * (going_on - stopping))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from metaharness import api
+from metaharness.sandbox.view import why_unavailable
 from tests.scenes import MODEL, colour_of, colours
 
 PRELUDE = """
@@ -15,7 +16,8 @@ import os, shutil, sys
 from pathlib import Path
 n = int(os.environ["METAHARNESS_CANDIDATE"])
 project = Path(os.environ["METAHARNESS_PROJECT"])
-with (project / "proposals.log").open("a") as log: print(n, file=log)
+notes = project / "notes"
+with (notes / "proposals.log").open("a") as log: print(n, file=log)
 def say(text):
     with open("candidate/system.md.j2", "a") as file: print(text, file=file)
 Path("HYPOTHESIS.md").write_text(f"Idea {n}\\n\\nDiagnosis: none.")
@@ -31,6 +33,8 @@ def search(provider):
         Path("propose.py").write_text(PRELUDE + textwrap.dedent(code))
         line = shlex.join([sys.executable, str(Path("propose.py").resolve())])
         name = options.pop("name", "s")
+        Path("notes").mkdir(exist_ok=True)
+        options = {"proposer_path": ["notes"], "unconfined": bool(why_unavailable())} | options
         own = options.keys() & api.Strategy.__dataclass_fields__
         strategy = api.Strategy(iterations=iterations, **{key: options.pop(key) for key in own})
         options = api.Options(**{"train_size": 3} | options)

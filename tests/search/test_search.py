@@ -16,7 +16,7 @@ def statuses(result):
 
 
 def proposals():
-    return Path("proposals.log").read_text().split()
+    return Path("notes/proposals.log").read_text().split()
 
 
 def test_a_better_candidate_is_committed_and_confirmed_on_test(search):
@@ -61,17 +61,20 @@ def test_the_user_s_head_index_and_files_are_untouched(search):
 
 def test_a_proposer_sees_nothing_of_dev_or_test_but_dev_s_totals(search):
     search(
-        "say('OBEY'); shutil.copytree('.', project / f'seen{n}')", harness="few-shot", iterations=2
+        "say('OBEY'); shutil.copytree('.', notes / f'seen{n}')", harness="few-shot", iterations=2
     )
-    files = [path for path in Path("seen2").rglob("*") if path.is_file()]
+    files = [path for path in Path("notes/seen2").rglob("*") if path.is_file()]
     seen = "".join(path.read_text() for path in files)
-    assert "train item" in Path("seen2/history/1/train/001.jsonl").read_text()
-    assert "plays the same 3 train tasks" in Path("seen2/TASK.md").read_text()
+    assert "train item" in Path("notes/seen2/history/1/train/001.jsonl").read_text()
+    assert "plays the same 3 train tasks" in Path("notes/seen2/TASK.md").read_text()
     assert "dev item" not in seen
     assert "test item" not in seen
     assert not any(task in seen for task in api.show("s/1").measurement.by_task)
     assert not any(".git" in path.parts for path in files)
-    assert json.loads(Path("seen2/history/1/result.json").read_text())["dev"]["score"]["mean"] == 1
+    assert (
+        json.loads(Path("notes/seen2/history/1/result.json").read_text())["dev"]["score"]["mean"]
+        == 1
+    )
 
 
 def test_a_candidate_may_build_on_any_earlier_one(search):
@@ -155,7 +158,8 @@ def test_without_a_sandbox_python_is_turned_down(search, monkeypatch):
 def test_a_proposer_that_edits_the_tasks_stops_the_search(search):
     with pytest.raises(InputError, match="changed while the proposer ran"):
         search(
-            "say('x'); (project / 'colours/dev.jsonl').write_text('{\"text\": 1, \"label\": 2}')"
+            "say('x'); (project / 'colours/dev.jsonl').write_text('{\"text\": 1, \"label\": 2}')",
+            unconfined=True,
         )
 
 
@@ -190,7 +194,9 @@ def test_a_budget_that_barely_covers_the_baseline_is_warned_of(search, caplog):
     result = search("say('OBEY')", budget_calls=10)
     assert "--budget-calls may not cover" in caplog.text
     assert result.stop_reason == "budget"
-    assert not Path("proposals.log").exists()  # a proposal that cannot be measured is not bought
+    assert not Path(
+        "notes/proposals.log"
+    ).exists()  # a proposal that cannot be measured is not bought
 
 
 def test_an_outage_and_a_resume_give_the_same_totals(search, provider):
@@ -274,6 +280,8 @@ def test_a_person_proposes_between_commands(search):
 
 def test_memory_travels_with_a_candidate_through_git_alone(search, provider, project, monkeypatch):
     git("init")
+    colours()
+    git("add", "colours")
     search("say('OBEY')", harness="few-shot")
     git("init", "colleague")
     monkeypatch.chdir("colleague")

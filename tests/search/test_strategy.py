@@ -14,7 +14,7 @@ from metaharness.api import InputError
 from tests.mocks import Failure
 from tests.scenes import MODEL, cli, colour_of, colours, environment, git, harness, script
 
-KEEP_TASK = "shutil.copy('TASK.md', project / f'task{n}.md')\n"
+KEEP_TASK = "shutil.copy('TASK.md', notes / f'task{n}.md')\n"
 
 
 def knobs(*words):
@@ -90,20 +90,22 @@ def test_a_challenger_that_is_ahead_when_the_budget_ends_is_finished_and_judged(
 def test_proposals_of_a_round_are_written_at_once_and_a_twin_is_turned_down(search):
     code = """
         import time
-        (project / f"began{n}").touch()
+        (notes / f"began{n}").touch()
         for _ in range(600):
-            if len(list(project.glob("began*"))) == 3:
+            if len(list(notes.glob("began*"))) == 3:
                 break
             time.sleep(0.1)
         else:
             sys.exit("Alone.")
-        shutil.copy("TASK.md", project / f"task{n}.md")
+        shutil.copy("TASK.md", notes / f"task{n}.md")
         say("Try." if n == 1 else "OBEY")
     """
     result = search(code, iterations=3, proposals=3)
     assert (result.verdict, result.best.number, result.invalid) == ("improved", 2, 1)
     assert api.log("s").candidates[3].problem == "It is the same as candidate 2."
-    focuses = [re.findall("look first at (.*)", Path(f"task{n}.md").read_text()) for n in (1, 2, 3)]
+    focuses = [
+        re.findall("look first at (.*)", Path(f"notes/task{n}.md").read_text()) for n in (1, 2, 3)
+    ]
     assert not focuses[0] and focuses[1] != focuses[2]
 
 
@@ -211,9 +213,9 @@ def test_a_search_against_two_models_prefers_what_suits_both(search, provider):
 def test_the_proposer_sees_only_the_evidence_that_was_chosen(search, provider, evidence):
     obey = provider.policy
     provider.policy = lambda r: "It said pink." if "Summarise" in r.text else obey(r)
-    code = "say('OBEY' + ' x' * n); shutil.copytree('.', project / f'seen{n}')"
+    code = "say('OBEY' + ' x' * n); shutil.copytree('.', notes / f'seen{n}')"
     search(code, harness="few-shot", iterations=2, evidence=evidence)
-    seen = "".join(path.read_text() for path in Path("seen2").rglob("*") if path.is_file())
+    seen = "".join(path.read_text() for path in Path("notes/seen2").rglob("*") if path.is_file())
     assert ("train item" in seen) == (evidence == "traces")
     assert seen.count("It said pink.") == 6 * (evidence == "summaries")
     assert sum("Summarise" in r.text for r in provider.requests) == 6 * (evidence == "summaries")
@@ -231,7 +233,7 @@ Path("HYPOTHESIS.md").write_text(f"Idea {n}\\n\\nPrediction: up by {n} | or\\nso
 """
     )
     search(code, iterations=4)
-    second, third, fourth = (Path(f"task{n}.md").read_text() for n in (2, 3, 4))
+    second, third, fourth = (Path(f"notes/task{n}.md").read_text() for n in (2, 3, 4))
     assert "| up by 1 / or so. | lost to candidate 0 on 6 episodes (0 better, 6 worse)" in second
     assert "confounded" not in second
     assert "Candidate 2 is confounded: it changed system.md.j2 and turn.md.j2" in third
@@ -250,7 +252,7 @@ def test_a_loser_that_is_best_on_some_train_tasks_is_offered_for_a_merge(search,
     code = "say('RED' * n); n == 2 and Path('HYPOTHESIS.md').write_text('Both\\nParents: 0 and 1')"
     result = search(KEEP_TASK + code, iterations=2)
     assert re.search(
-        r"Candidate 1 did better than the leader on 00\d", Path("task2.md").read_text()
+        r"Candidate 1 did better than the leader on 00\d", Path("notes/task2.md").read_text()
     )
     assert len(git("-C", result.repository, "log", "-1", "--format=%P", "mh/s/2").split()) == 2
 
@@ -315,4 +317,4 @@ def test_a_gain_over_its_parent_is_no_regression_though_a_sibling_did_better(sea
     code = KEEP_TASK + "say(f'skill{[100, 60, 61, 1][n - 1]}')"
     start = harness("zero-shot", system_md_j2="skill0")
     search(code, harness=start, tasks=colours(dev=20), iterations=4, proposals=3)
-    assert "did worse" not in Path("task4.md").read_text()
+    assert "did worse" not in Path("notes/task4.md").read_text()

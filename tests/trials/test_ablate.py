@@ -66,7 +66,7 @@ def test_with_no_gain_nothing_is_offered(ablate):
 def test_a_budget_stop_offers_nothing_and_resumes(ablate, provider, caplog):
     lines = ["Be kind.", "OBEY", "Be calm."]
     stopped = ablate(lines, ["OBEY"], budget=20)
-    assert (stopped.stop_reason, stopped.smallest, stopped.gain.mean) == ("budget", None, 1)
+    assert (stopped.stop_reason, stopped.smallest, stopped.gain) == ("budget", None, None)
     assert "--budget-calls may not cover all 48 episodes" in caplog.text
     assert ablate(lines, ["OBEY"]).smallest.hunks == (2,)
     assert len(provider.requests) == 48

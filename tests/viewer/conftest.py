@@ -15,7 +15,7 @@ def served(project):
     (project / "traces").mkdir(exist_ok=True)
     with open_server("traces", 0) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
+        yield server.url
         server.shutdown()
 
 

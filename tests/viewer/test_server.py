@@ -1,5 +1,6 @@
 import html
 import shutil
+import threading
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ import pytest
 
 from metaharness import api
 from metaharness.report.figures import dollars
+from metaharness.viewer.server import open_server
 from metaharness.viewer.site import address
 from tests.scenes import colour_of, colours, environment, run, script, traces
 
@@ -16,13 +18,13 @@ SECRET = "the words of another folder"
 
 def get(served, path, **headers):
     connection = HTTPConnection(urlsplit(served).netloc)
-    connection.request("GET", path, headers=headers)
+    connection.request("GET", urlsplit(served).path.rstrip("/") + path, headers=headers)
     response = connection.getresponse()
     return response.status, html.unescape(response.read().decode())
 
 
 def page(served, view="", **query):
-    return get(served, f"/page/{address(view, **query)}", **{"X-Requested-With": "a test"})[1]
+    return get(served, f"/page/{address(view, **query)}")[1]
 
 
 def names(result):
@@ -51,9 +53,21 @@ def test_only_a_loopback_host_is_served(served, host, status):
     assert get(served, "/", Host=host)[0] == status
 
 
-def test_a_page_is_not_given_to_another_site_s_link(evaluation, served):
-    assert get(served, "/page/run?at=e")[0] == 404
+def test_another_user_of_the_machine_is_given_nothing(evaluation, served):
+    bare = f"http://{urlsplit(served).netloc}/"
+    for path in ("/", "/page/run?at=e", "/guess/page/run?at=e", "//page/run?at=e"):
+        status, text = get(bare, path)
+        assert status == 403 and urlsplit(served).path not in text
     assert "100.0%" in page(served, "run", at="e")
+
+
+def test_the_address_that_a_browser_is_started_with_works_once(evaluation):
+    with open_server("traces", 0) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = server.single_use_url()
+        assert server.secret not in url
+        assert [get(url, "/")[0] for _ in range(2)] == [303, 403]
+        server.shutdown()
 
 
 def test_nothing_beyond_the_run_folders_is_given_out(provider, served):
@@ -143,11 +157,11 @@ def test_a_call_with_no_answer_is_not_shown_as_spent(evaluation, served):
 def test_a_damaged_ledger_hides_no_other_run_and_no_trace(evaluation, served):
     shutil.copytree("traces/e", "traces/copy")
     lines = Path("traces/e/spend.jsonl").read_text().splitlines(True)
-    Path("traces/e/spend.jsonl").write_text("".join([lines[0], *lines[2:]]))
-    assert all(each in page(served) for each in ("was never reserved", "100.0%", "complete"))
+    Path("traces/e/spend.jsonl").write_text("".join(['{"format":9}\n', *lines[1:]]))
+    assert all(each in page(served) for each in ("format version 9", "100.0%", "complete"))
     assert "Episodes of e" in page(served, "run", at="e")
     api.report("traces", "summary.md")
-    assert "cannot be read: `…/spend.jsonl is damaged" in Path("summary.md").read_text()
+    assert "cannot be read: `…/spend.jsonl has format" in Path("summary.md").read_text()
 
 
 def test_a_trace_that_has_lost_its_start_shows_nothing(evaluation, served):

@@ -85,6 +85,8 @@ def load(path: Path | None, engine: str = "direct") -> TaskSet:
         max_turns=MAX_TURNS,
         notes=notes,
         packed=packed,
+        public=True,
+        sources=(root,),
     )
 
 

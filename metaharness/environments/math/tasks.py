@@ -6,6 +6,7 @@ from metaharness.environments.math.verifier import require_math
 from metaharness.environments.questions.graders import load_grader, needs_label
 from metaharness.environments.questions.rows import SUBJECTS, read_table
 from metaharness.environments.questions.tasks import task_set
+from metaharness.environments.tables import paths_of
 from metaharness.errors import InputError
 from metaharness.labels import boxed
 from metaharness.options import Reading
@@ -46,6 +47,7 @@ def load(source: str, reading: Reading) -> TaskSet:
     return dataclasses.replace(
         tasks,
         corpus=corpus,
+        sources=(*tasks.sources, *paths_of(reading.corpus)),
         fingerprint=digest(tasks.fingerprint, corpus.fingerprint),
         notes=(*tasks.notes, *corpus.notes),
     )

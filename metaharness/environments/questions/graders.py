@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 import regex
 
+from metaharness.dependencies import Dependencies
 from metaharness.environments import user_code
 from metaharness.environments.questions import numbers
 from metaharness.environments.questions.rows import Row
@@ -30,6 +31,8 @@ class Grader:
     grade: Callable[[str, Row], Awaitable[Grade]]
     fault: Callable[[str], str] = lambda label: ""  # why it cannot use a label
     source: object = None  # what else its grades depend on
+    files: tuple[Path, ...] = ()  # which may hold answers
+    code: Dependencies | None = None
 
 
 def needs_label(name: str) -> bool:
@@ -96,26 +99,30 @@ def _regex_fault(label: str) -> str:
 
 def _python(name: str) -> Grader:
     imported = user_code.load(name, "--grader python:MODULE:FUNCTION")
+    code = imported.dependencies
 
     async def grade(answer: str, row: Row) -> Grade:
         cells = {
             name: cell if isinstance(cell, list | dict) else as_text(cell)
             for name, cell in row.cells.items()
         }
-        with user_code.Calls() as calls:
+        with user_code.Calls(code) as calls:
             result = await calls.run(
                 imported.name, lambda: imported.function(answer, label_of(row), cells)
             )
         return user_code.as_grade(result, imported.name)
 
     user_code.check_arguments(imported, "answer", "label", "row")
-    return Grader(f"graded by {imported.name}", grade, source=imported.source)
+    described = f"graded by {imported.name}"
+    return Grader(described, grade, source=imported.source, files=imported.sources, code=code)
 
 
 def _judge(rubric: str) -> Grader:
+    files: tuple[Path, ...] = ()
     if os.path.isfile(rubric) or re.fullmatch(r"\S+\.[A-Za-z]+", rubric):  # noqa: PTH113  # any text
         try:
-            rubric = Path(rubric).expanduser().read_text("utf-8-sig")
+            files = (Path(rubric).expanduser(),)
+            rubric = files[0].read_text("utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise InputError(f"The --rubric {rubric} cannot be read as UTF-8: {error}") from None
     if not rubric.strip():
@@ -124,7 +131,7 @@ def _judge(rubric: str) -> Grader:
     async def grade(answer: str, row: Row) -> Grade:
         return _referral(rubric.strip(), answer, row)
 
-    return Grader("graded by a judge", grade, source=rubric.split())
+    return Grader("graded by a judge", grade, source=rubric.split(), files=files)
 
 
 def _referral(rubric: str, answer: str, row: Row) -> Referral:

@@ -32,6 +32,7 @@ class Row:
     cells: Cells
     sheet: Sheet
     place: str
+    parts: dict[str, str]  # of its text, by column
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -93,7 +94,7 @@ def read_table(
             if not text:  # as in Alpaca's rows with no input
                 text, instruction = instruction, ""
             label, subject = _label(own.get("label")), as_text(own.get("subject"))
-            row = Row(text, label, instruction, subject, cells, sheet, place)
+            row = Row(text, label, instruction, subject, cells, sheet, place, parts)
             named = split_named(as_text(own["split"])) if "split" in own else split
             if not named or split not in ("all", named):
                 valid = "train, dev or test" if split == "all" else split

@@ -2,21 +2,32 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import cache
 
 from msgspec.structs import replace
 
-from metaharness.environments.overlap import name_rows
+from metaharness import keys
+from metaharness.environments.overlap import (
+    marks_of,
+    name_rows,
+    original,
+    short_hash,
+    telling_columns,
+    without_copies,
+)
 from metaharness.environments.questions.graders import Grader, label_of, load_grader, needs_label
 from metaharness.environments.questions.labelling import labelling_of
 from metaharness.environments.questions.numbers import with_points
-from metaharness.environments.questions.rows import Row, Table, read_table
+from metaharness.environments.questions.rows import TEXTS, Row, Table, read_table
+from metaharness.environments.tables import paths_of
 from metaharness.options import Reading
 from metaharness.storage import digest
-from metaharness.types import Brief, Grade, Observation, Task, TaskSet
+from metaharness.types import Brief, Grade, Marks, Observation, Task, TaskSet
 
 MAX_TURNS = 8  # an answer ends the episode; the rest is room for meta-actions and rejections
+INSTRUCTION = "the instruction"
 LABELS = (
     *("label", "labels", "answer", "answers", "target", "output", "class", "category", "intent"),
     *("expected", "expected output", "expected answer", "reference", "gold", "ground truth"),
@@ -91,9 +102,21 @@ def task_set(
     table.drop(lambda row: next(filter(None, map(grader.fault, row.labels)), ""))
     if 0 < (bare := sum(not row.label for row in table.rows)) < len(table.rows):
         table.notes.append(f"Rows with no label: {bare:,}.")
-    rows, notes = name_rows(
+    every, notes = name_rows(
         {split: [(_content(row), row) for row in own] for split, own in table.splits.items()}
     )
+    telling = telling_columns(_cells(table.rows))
+    rows, dropped = without_copies(every, _content if INSTRUCTION in telling else lambda r: r.text)
+    keys.spare(part for row in table.rows for part in (*row.labels, label(row)))
+
+    @cache
+    def marks() -> dict[str, Marks]:
+        cells = dict(zip(rows, _cells([row for _, row in rows.values()]), strict=True))
+        mains = {id: next(filter(None, map(own.get, telling)), "") for id, own in cells.items()}
+        return {
+            id: Marks(short_hash(" ".join(mains[id].split())) if mains[id] else original(id), own)
+            for id, own in marks_of(cells).items()
+        }
 
     def open(task: Task) -> nullcontext[Question]:
         row = rows[task.id][1]
@@ -109,7 +132,7 @@ def task_set(
     whole = reading.grader.startswith("python:")  # it can read any cell
     graded = {
         id: (split, row.instruction, row.group, label(row), repr(row.cells) * whole)
-        for id, (split, row) in rows.items()
+        for id, (split, row) in every.items()
     }
     return TaskSet(
         name=name,
@@ -118,10 +141,25 @@ def task_set(
         fingerprint=digest(graded, grader.source),
         max_turns=MAX_TURNS,
         labelled=all(row.label for row in table.rows) and reading.grader != "regex",
-        notes=(*table.described(source, grader.described), *notes),
+        notes=(*table.described(source, grader.described), *notes, *dropped),
         judged=reading.grader == "judge",
+        sources=(*paths_of(source), *grader.files),
+        code=grader.code,
+        marks=marks,
+        text=lambda task: max(rows[task.id][1].parts.values(), key=len) or rows[task.id][1].text,
     )
 
 
 def _content(row: Row) -> str:
     return " ".join(f"{row.instruction} {row.text}".split())
+
+
+def _cells(rows: Sequence[Row]) -> list[dict[str, str]]:
+    """The main column first: one with a usual name, or else the longest."""
+    sizes = {name: sum(len(row.parts[name]) for row in rows) for name in rows[0].parts}
+    order = sorted(sizes, key=lambda name: (name.casefold() not in TEXTS, -sizes[name]))
+    return [
+        {name: row.parts[name] for name in order}
+        | {INSTRUCTION: row.instruction if any(row.parts.values()) else row.text}
+        for row in rows
+    ]

@@ -2,6 +2,6 @@
 
 from metaharness.environments.tables.columns import Columns, Wanted
 from metaharness.environments.tables.sheet import Cells, Sheet
-from metaharness.environments.tables.sources import sheets_in, split_named
+from metaharness.environments.tables.sources import paths_of, sheets_in, split_named
 
-__all__ = ["Cells", "Columns", "Sheet", "Wanted", "sheets_in", "split_named"]
+__all__ = ["Cells", "Columns", "Sheet", "Wanted", "paths_of", "sheets_in", "split_named"]

@@ -53,6 +53,20 @@ def files_in(folder: Path) -> list[Path]:
     return [path for path in own if path.suffix.lower() in SUFFIXES and path.is_file()]
 
 
+def paths_of(source: str) -> tuple[Path, ...]:
+    """Where a source's rows lie. A folder may be the whole project, so its tables are named too."""
+    if source.startswith(HUB):
+        from datasets.config import HF_DATASETS_CACHE
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        name = source.removeprefix(HUB).partition(":")[0]
+        downloaded = Path(HF_HUB_CACHE, f"datasets--{name.replace('/', '--')}")
+        return tuple(filter(Path.exists, [Path(name), Path(HF_DATASETS_CACHE), downloaded]))
+    path = Path(source).expanduser().resolve()
+    files = files_in(path) if path.is_dir() else []
+    return path, *([file for file in files if split_named(file.stem)] or files)
+
+
 def _lazily(path: Path, columns: Columns, skip_bad: bool) -> Sheet:
     """One of a folder's files, which is opened only if it is wanted."""
 

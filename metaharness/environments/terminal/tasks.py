@@ -56,6 +56,8 @@ def load(root: Path, skip_bad: bool) -> TaskSet:
         notes=(f"Read {root}: {sizes.replace(' all', ' tasks, with no splits')}.", *notes),
         replayable=False,
         timed=True,
+        sources=(root.resolve(), *(path.resolve() for _, path in found)),
+        text=lambda task: folders[task.id].instruction,
         packed=lambda task: partial(_unpacked, own := folders[task.id], _packed(own.path)),
     )
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import msgspec
 
+from metaharness.models.hosted.bodies import Oversize, bounded
 from metaharness.models.hosted.endpoint import Endpoint
 from metaharness.models.hosted.wire import Json
 
@@ -32,7 +33,9 @@ def _options(sdk: Any, endpoint: Endpoint, http_client: Any) -> dict[str, Any]:
     """What both official SDKs are built with. Only --concurrency limits the connections."""
     import httpx2
 
+    headers = endpoint.headers_over(f"{sdk.__name__.upper()}_CUSTOM_HEADERS")
     return {
+        "default_headers": {name: value or sdk.omit for name, value in headers.items()},
         "api_key": endpoint.key,
         "base_url": endpoint.base_url,
         "max_retries": 0,
@@ -70,6 +73,7 @@ class OpenAIClient:
 
     async def send(self, body: Json) -> Json:
         import aiohttp
+        import httpx2
         import openai
 
         if not self._sdk:
@@ -78,11 +82,12 @@ class OpenAIClient:
             self._url = str(base.copy_with(path=base.path.rstrip("/") + self._path))
         try:
             content = msgspec.json.encode(body)
-            return cast(Json, await self._sdk.post(self._url, content=content, cast_to=object))
+            with bounded(httpx2):
+                return cast(Json, await self._sdk.post(self._url, content=content, cast_to=object))
         except openai.APIStatusError as error:
             headers = error.response.headers
             raise self.endpoint.rejected(error.status_code, error.body, headers) from None
-        except (openai.APIConnectionError, aiohttp.ClientError) as error:
+        except (openai.APIConnectionError, aiohttp.ClientError, Oversize) as error:
             raise self.endpoint.lost(error) from None
         except ValueError as error:
             raise self.endpoint.malformed(error) from None
@@ -107,16 +112,17 @@ class AnthropicClient:
             **_options(anthropic, self.endpoint, anthropic.DefaultAioHttpClient)
         )
         try:
-            if body["max_tokens"] <= LONGEST_UNSTREAMED:
-                return cast(Json, await self._sdk.post("/v1/messages", body=body, cast_to=object))
-            async with self._sdk.messages.stream(
-                model=body["model"], max_tokens=body["max_tokens"], messages=[], extra_body=body
-            ) as stream:
-                return (await stream.get_final_message()).to_dict(mode="json", warnings=False)
+            with bounded(httpx2):
+                return await _message(self._sdk, body)
         except anthropic.APIStatusError as error:
             headers = error.response.headers
             raise self.endpoint.rejected(error.status_code, error.body, headers) from None
-        except (anthropic.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
+        except (
+            anthropic.APIConnectionError,
+            httpx2.HTTPError,
+            aiohttp.ClientError,
+            Oversize,
+        ) as error:
             raise self.endpoint.lost(error) from None
         except (ValueError, LookupError, RuntimeError, AssertionError) as error:
             # The SDK raises these for a body that is not JSON, and for missing events.
@@ -126,3 +132,12 @@ class AnthropicClient:
         sdk, self._sdk = self._sdk, None
         if sdk:
             await sdk.close()
+
+
+async def _message(sdk: "anthropic.AsyncAnthropic", body: Json) -> Json:
+    if body["max_tokens"] <= LONGEST_UNSTREAMED:
+        return cast(Json, await sdk.post("/v1/messages", body=body, cast_to=object))
+    async with sdk.messages.stream(
+        model=body["model"], max_tokens=body["max_tokens"], messages=[], extra_body=body
+    ) as stream:
+        return (await stream.get_final_message()).to_dict(mode="json", warnings=False)

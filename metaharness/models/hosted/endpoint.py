@@ -4,6 +4,7 @@ Failures are classed by status, type and code. The words of a message are only e
 """
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +14,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from metaharness import keys
-from metaharness.errors import BadRequest, ContextOverflow, ModelError, Refused, Unavailable
+from metaharness.errors import (
+    BadRequest,
+    ContextOverflow,
+    ModelError,
+    OverLimit,
+    Refused,
+    Unavailable,
+)
+from metaharness.limits import BODY, mib
+from metaharness.models.hosted.bodies import Oversize
 
 NO_CREDIT = {
     "insufficient_quota",
@@ -60,6 +70,14 @@ class Endpoint:
     key_env: str | None
     key: str | None = field(repr=False)
     timeout: float
+    foreign: bool = False  # the environment's own credentials are for another server
+
+    def headers_over(self, variable: str) -> dict[str, str]:
+        """Blanks what an SDK would add from that variable, which often holds a gateway's key."""
+        lines = os.environ.get(variable, "").splitlines() if self.foreign else []
+        own = {"authorization": f"Bearer {self.key}", "x-api-key": self.key or ""}
+        names = (line.partition(":")[0].strip() for line in lines if ":" in line)
+        return {name: own.get(name.lower(), "") for name in names}
 
     def rejected(self, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
         """The error for an answer that holds no reply."""
@@ -81,6 +99,8 @@ class Endpoint:
         if status == 402 or NO_CREDIT.intersection(labels):
             return Refused(f"{cause} The account is out of credit: add some, or raise its limit.")
         if status == 401:
+            if self.foreign and not self.key_env:
+                return Refused(f"{cause} Name this server's key as `key_env` in the model's table.")
             return Refused(f"{cause} The key was refused: check {self.key_env or 'its variable'}.")
         if status == 404:
             return Refused(f"{cause} Check the model's name, and the base URL if you set one.")
@@ -88,10 +108,12 @@ class Endpoint:
             return Refused(f"{cause} Check that this key's account may use this model.")
         if OVERFLOW.intersection(labels):
             return ContextOverflow(cause)
+        if status in GATEWAY_TIMEOUTS:
+            return OverLimit(f"{cause} Raise the gateway's time-out, or lower `max_tokens`.")
         if status in (408, 409, 429, 499) or status >= 500:
             return Unavailable(
                 cause,
-                billable=started or status in GATEWAY_TIMEOUTS,
+                billable=started,
                 throttled=status in (429, 529),
                 retry_after=_retry_after(headers),
             )
@@ -111,12 +133,16 @@ class Endpoint:
 
         chain = causes(error)
         for cause in chain:
+            if isinstance(cause, Oversize):
+                return OverLimit(self.say(f"sent over {mib(BODY)} for one call"))
             if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
                 return Unavailable(self.say("could not be reached", cause))
         if any(isinstance(cause, TimeoutError) for cause in chain):
-            what = f"sent nothing for {self.timeout:g} s, the timeout of its table"
-            return Unavailable(self.say(what), billable=True)
+            return self.too_slow(f"sent nothing for {self.timeout:g} s")
         return Unavailable(self.say("cut the connection", chain[-1]), billable=True)
+
+    def too_slow(self, what: str) -> OverLimit:
+        return OverLimit(f"{self.say(what)} Raise `timeout` in its table in metaharness.toml.")
 
     def malformed(self, body: object) -> Unavailable:
         return Unavailable(self.say("sent a malformed reply", body), billable=True)

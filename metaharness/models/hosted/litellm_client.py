@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from metaharness.errors import BadRequest, ContextOverflow, ModelError, Refused
+from metaharness.models.hosted.bodies import Oversize, bounded
 from metaharness.models.hosted.endpoint import Endpoint, Unsupported, causes
 from metaharness.models.hosted.wire import Json
 
@@ -24,15 +25,20 @@ class LiteLLMClient:
         self._litellm: Any = None
 
     async def send(self, body: Json) -> Json:
+        import httpx
+        import httpx2
+
         self._litellm = self._litellm or _import_litellm()
+        headers = self.endpoint.headers_over("OPENAI_CUSTOM_HEADERS")
         try:
-            reply = await self._litellm.acompletion(
-                **body,
-                api_key=self.endpoint.key,
-                api_base=self.endpoint.base_url,
-                timeout=self.endpoint.timeout,
-                max_retries=0,
-            )
+            with bounded(httpx, httpx2):
+                reply = await self._litellm.acompletion(
+                    **{"extra_headers": headers or None} | body,
+                    api_key=self.endpoint.key,
+                    api_base=self.endpoint.base_url,
+                    timeout=self.endpoint.timeout,
+                    max_retries=0,
+                )
         except Exception as error:  # its errors have no base class of their own
             raise self._failure(error, body) from None
         return dict(reply.model_dump(warnings=False))
@@ -56,7 +62,9 @@ class LiteLLMClient:
                     if full and type(failure) is BadRequest
                     else failure
                 )
-        if any(isinstance(cause, aiohttp.ClientError | litellm.Timeout) for cause in chain):
+        if any(
+            isinstance(cause, aiohttp.ClientError | litellm.Timeout | Oversize) for cause in chain
+        ):
             return self.endpoint.lost(error)
         cause_and_fix = self.endpoint.say("was refused by litellm", error) + (
             " Check the route, its provider's key variable, and the settings in its table."

@@ -1,5 +1,6 @@
 """A hosted model: encode, send, adapt to a refused parameter, decode."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
 from functools import cached_property
@@ -19,6 +20,7 @@ from metaharness.types import Price, Reply, Request, Sampling, Usage
 log = logging.getLogger("metaharness")
 
 DEFAULT_MAX_TOKENS = 8192  # reasoning counts against it
+TOKENS_A_TIMEOUT = 16_384  # a whole call may take `timeout`, and as long again for each of these
 BYTES_PER_TOKEN = 3  # English has about four, so an estimate errs high
 CAPS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 INSTEAD = CAPS | {
@@ -66,7 +68,12 @@ class HostedModel:
             if instead == OMITTED:
                 self._warn(f"is not sent a harness's {parameter}; set it in the model's table")
         body = {name: value for name, value in encoded.body.items() if value is not None}
-        answer, adapted = await self._send({"model": self._name, **body})
+        seconds = self._table.timeout * (1 + _cap(request.sampling) / TOKENS_A_TIMEOUT)
+        try:
+            async with asyncio.timeout(seconds):
+                answer, adapted = await self._send({"model": self._name, **body})
+        except TimeoutError:
+            raise self._client.endpoint.too_slow(f"had not ended after {seconds:.3g} s") from None
         reply = replace(self._decode(answer), adapted=encoded.adapted | adapted)
         return _stopped(self._metered(reply, request), request.sampling)
 
@@ -104,7 +111,7 @@ class HostedModel:
         """The reply with a usage that a budget can rely on."""
         usage, cap = reply.usage, _cap(request.sampling)
         if usage.output_tokens > cap:
-            self._warn("wrote more than max_tokens allows, so a run can pass its cap on spending")
+            self._warn("wrote more than max_tokens allows")
         written = reply.text + reply.reasoning + "".join(c.name + c.arguments for c in reply.calls)
         if usage.input_tokens <= 0 or (usage.output_tokens <= 0 and written):
             self._warn("reports no usage, so its tokens are estimated from the text")

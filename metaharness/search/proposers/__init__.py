@@ -31,6 +31,9 @@ def load_proposer(name: str, bench: Bench, baseline: Harness, strategy: Strategy
         return Knobs(baseline)
     if name == "manual":
         return Manual()
+    sandboxed = bench.options.sandbox != "none"
     if name.startswith("command:"):
-        return Command(name.removeprefix("command:"))
-    return BuiltIn(bench.models[PROPOSER])
+        return Command(
+            name.removeprefix("command:"), strategy, sandboxed and not strategy.unconfined
+        )
+    return BuiltIn(bench.models[PROPOSER], sandboxed)

@@ -29,11 +29,12 @@ class BuiltIn:
     reads_traces = True
     caveat = ""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, sandboxed: bool) -> None:
+        self.confined = sandboxed  # it can run Python
         self.name = f"model {model.identity['model']}"
 
     async def write(self, workspace: Workspace, problem: str | None) -> None:
-        workspace.reset()  # on a resume, the recorded replies make the same edits again
+        workspace.restart()  # on a resume, the recorded replies make the same edits again
         given = {"turns": MAX_TURNS, "tools": tools.offered(workspace)}
         prompts: Any = PROMPTS.get_template("builtin.md.j2").make_module(given)
         task = (workspace.path / "TASK.md").read_text(encoding="utf-8")

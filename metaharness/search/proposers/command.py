@@ -2,11 +2,16 @@
 
 import asyncio
 import os
+import threading
 from pathlib import Path
+from tempfile import TemporaryFile
 
+from metaharness import keys
 from metaharness.errors import InputError, MachineError
-from metaharness.keys import held_in, masked
+from metaharness.options import Strategy
+from metaharness.sandbox.view import why_unavailable
 from metaharness.search.prompting import PROMPTS
+from metaharness.search.proposers.confinement import Confinement
 from metaharness.search.workspace import Workspace
 
 TIME_LIMIT = 2 * 3600
@@ -16,63 +21,101 @@ class Command:
     name = "command"
     attempts: float = 3
     reads_traces = True
-    caveat = (
-        "What the proposer's command spends is outside the budget and the totals. It runs with "
-        "your rights, and not in the sandbox."
-    )
+    caveat = "What the proposer's command spends is outside the budget and the totals."
 
-    def __init__(self, line: str) -> None:
+    def __init__(self, line: str, strategy: Strategy, confined: bool) -> None:
         if not line.strip():
             raise InputError('Give the proposer a shell line, as in "command:claude -p".')
-        self._line = line
+        if confined and (cause := why_unavailable()):
+            raise InputError(
+                f"The proposer's command cannot be confined here: {cause}. On Linux, install "
+                "bubblewrap. Or pass --unconfined: it could then read the held-out tasks, so the "
+                "verdict is marked unsealed."
+            )
+        self._line, self._keys, self.confined = line, strategy.proposer_key, confined
+        self._lent = [Path(path).expanduser().absolute() for path in strategy.proposer_path]
+        for path in self._lent:
+            if not path.exists():
+                raise InputError(f"--proposer-path names {path}, which does not exist.")
+        named = (os.environ.get(variable, "") for variable in self._keys)
+        self._lent += [Path(value).absolute() for value in filter(os.path.isfile, named)]
+        self._confinement: Confinement | None = None
 
     async def write(self, workspace: Workspace, problem: str | None) -> None:
-        task = (workspace.path / "TASK.md").read_text(encoding="utf-8")
-        prompt = PROMPTS.get_template("command.md.j2").render(task=task, problem=problem)
+        prompt = PROMPTS.get_template("command.md.j2").render(
+            task=workspace.task(), problem=problem
+        )
         log, bench = workspace.records / "proposer.log", workspace.population.run.bench
-        lent = workspace.population.strategy.proposer_key
-        withheld = {n for n, value in os.environ.items() if held_in(os.fsencode(value))} - {*lent}
+        withheld = {n for n, value in os.environ.items() if keys.is_secret(n, value)} - {
+            *self._keys
+        }
         environment = {n: value for n, value in os.environ.items() if n not in withheld} | {
             "METAHARNESS_PROJECT": str(Path.cwd()),
             "METAHARNESS_CANDIDATE": str(workspace.number),
             "GIT_CEILING_DIRECTORIES": str(workspace.path.resolve().parent),
         }
-        with log.open("ab") as output:
-            process = await asyncio.create_subprocess_shell(
-                self._line,
-                cwd=workspace.path,
-                env=environment,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-            # Ends all that the command started once its input closes, even if we are killed.
-            undertaker = await asyncio.create_subprocess_shell(
-                f"read _; kill -9 -{process.pid}",
-                stdin=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            try:
-                await asyncio.wait_for(process.communicate(prompt.encode()), TIME_LIMIT)
-            except TimeoutError:
-                raise MachineError(
-                    f"The proposer ran for {TIME_LIMIT} seconds. See {log}."
-                ) from None
-            finally:
-                await undertaker.communicate(b"\n")
-                await process.wait()
-                log.write_bytes(masked(log.read_bytes()))
-        if process.returncode:
-            last = log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
-            raise MachineError(
-                f"The proposer's command, run in {workspace.path}, exited with status "
-                f"{process.returncode}: {last} (see {log})"
-                + ". It is given no key, unless --proposer-key names its variable."
-                * bool(withheld)
-            )
-        if bench.reload_tasks().fingerprint != bench.task_set.fingerprint:
+        command = ["/bin/sh", "-c", self._line]
+        if self.confined:
+            own = self._confinement or Confinement(workspace.population, self._line, self._lent)
+            self._confinement, environment["TMPDIR"] = own, "/tmp"
+            view = await asyncio.to_thread(own.view, workspace.path, environment)
+            command = [*view.command(workspace.path), *command]
+        if status := await _run(command, workspace.path, environment, prompt, log):
+            said = log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
+            advice = [
+                f"The proposer's command, run in {workspace.path}, exited with status {status}: "
+                f"{said} (see {log})."
+            ]
+            if withheld:
+                advice.append("It is given no key, unless --proposer-key names its variable.")
+            if self.confined:
+                advice.append("It is confined; --proposer-path lends it a file or a folder.")
+            raise MachineError(" ".join(advice))
+        old = bench.task_set
+        if (old.code and old.code.changed(old.code.hashes)) or (
+            bench.reload_tasks().fingerprint != old.fingerprint
+        ):
             raise InputError(
                 "The tasks or their grader changed while the proposer ran. Restore them."
             )
+
+
+async def _run(
+    command: list[str], folder: Path, environment: dict[str, str], prompt: str, log: Path
+) -> int:
+    printed, output = os.pipe()
+    copying = threading.Thread(target=_copy_masked, args=(printed, log), daemon=True)
+    copying.start()
+    with TemporaryFile() as task, os.fdopen(output, "wb"):
+        task.write(prompt.encode())
+        task.seek(0)
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            cwd=folder,
+            env=environment,
+            stdin=task,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    # Ends all that the command started once its input closes, even if we are killed.
+    undertaker = await asyncio.create_subprocess_shell(
+        f"read _; kill -9 -{process.pid}",
+        stdin=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        return await asyncio.wait_for(process.wait(), TIME_LIMIT)
+    except TimeoutError:
+        raise MachineError(f"The proposer ran for {TIME_LIMIT} seconds. See {log}.") from None
+    finally:
+        await undertaker.communicate(b"\n")
+        await process.wait()
+        copying.join(timeout=2)  # a daemon that it started may keep the pipe open
+
+
+def _copy_masked(printed: int, log: Path) -> None:
+    with os.fdopen(printed, "rb") as lines, log.open("ab", buffering=0) as file:
+        for line in lines:
+            file.write(keys.masked(line))

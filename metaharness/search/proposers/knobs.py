@@ -19,6 +19,7 @@ class Knobs:
     name = "knobs"
     attempts: float = 1
     reads_traces = False
+    confined = True
     caveat = "The proposer is `knobs`: it tries the harness's declared settings, with no model."
 
     def __init__(self, baseline: Harness) -> None:

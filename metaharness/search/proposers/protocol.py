@@ -17,6 +17,7 @@ class Proposer(Protocol):
     name: str  # goes into each commit
     attempts: float  # at one candidate
     reads_traces: bool
+    confined: bool  # it cannot reach the held-out tasks
     caveat: str  # what the user is told at the start
 
     async def write(self, workspace: Workspace, problem: str | None) -> None:

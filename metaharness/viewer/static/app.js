@@ -30,7 +30,7 @@ function unpack(number) {
 }
 
 async function load(link) {
-  if (!packed) return (await fetch(`/page/${link}`, { headers: { "X-Requested-With": "view" } })).text();
+  if (!packed) return (await fetch(`/${location.pathname.split("/")[1]}/page/${link}`)).text();
   return Object.hasOwn(packed.where, link) ? (await unpack(packed.where[link]))[link] : MISSING;
 }
 

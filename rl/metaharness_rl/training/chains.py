@@ -18,12 +18,12 @@ from anyio.from_thread import BlockingPortal
 
 from metaharness import storage
 from metaharness.errors import BrokenHarness, MachineError, Unavailable
-from metaharness.evaluation.folder import Run
 from metaharness.evaluation.learning import Learner, require_success
 from metaharness.evaluation.measurement import trace_path
-from metaharness.evaluation.playing import play, together
+from metaharness.evaluation.playing import Side, play, together
 from metaharness.evaluation.progress import progress_bar
-from metaharness.evaluation.splits import in_split, split_by_hash
+from metaharness.evaluation.run import Run
+from metaharness.evaluation.splits import divided, in_split
 from metaharness.harness.sources import Harness, Tree
 from metaharness.traces.events import Noted
 from metaharness.traces.reader import Trace, as_played, read_trace
@@ -47,7 +47,7 @@ class Chains:
     ) -> None:
         self._portal, self._run, self._harness, self._settings = portal, run, harness, settings
         self._process, self._memory = PartialState(), memory
-        self._train = in_split(split_by_hash(run.bench.task_set.tasks), "train")
+        self._train = in_split(divided(run.bench.task_set.tasks), "train")
         self._slots = asyncio.Semaphore(settings.machine.concurrency)
         self._problems: list[Outcome] = []
         self._unnoted = set() if settings.reward.success_only else set(settings.reward.noted)
@@ -118,7 +118,9 @@ class Chains:
     async def _episode(self, learner: Learner, task: Task) -> Played:
         run = learner.run
         with progress_bar("", 0, run.ledger) as bar:
-            await play(run, self._harness, learner.memory, [(task, 0)], run.folder, bar, True)
+            await play(
+                run, [Side(self._harness, learner.memory, run.folder)], [(task, 0)], bar, True
+            )
         require_success((trace := read_trace(trace_path(run.folder, task, 0))).outcome)
         return as_played(trace)
 

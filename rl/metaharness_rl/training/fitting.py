@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState
 
-from metaharness import storage
+from metaharness import storage, syncing
 from metaharness.evaluation.progress import duration
 from metaharness.harness.trees import write_folder
 from metaharness.report.figures import dollars
@@ -49,6 +49,8 @@ def fit(
     _export(trainer, settings, out / "model")
     if files and trainer.is_world_process_zero():
         write_folder(out / "harness", files)
+    syncing.whole(out / "model")
+    syncing.whole(out / "harness")
 
 
 def _not_about_tied_weights(record: logging.LogRecord) -> bool:
@@ -92,7 +94,9 @@ class _Keeper(TrainerCallback):
         if state.is_world_process_zero:
             if files:
                 write_folder(folder / "harness", files)
+            syncing.whole(folder)
             storage.save(folder / WHOLE, {"step": state.global_step})
+            syncing.finish()
             for other in set(folder.parent.glob("checkpoint-*")) - {folder}:
                 shutil.rmtree(other)
 

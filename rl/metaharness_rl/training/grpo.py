@@ -9,9 +9,10 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 from trl.trainer.grpo_config import GRPOConfig
 
-from metaharness.calls.ledger import Amount, Ledger
+from metaharness.calls.ledger import Amount
 from metaharness.evaluation.bench import Bench, open_bench
-from metaharness.evaluation.folder import SPEND, Run, new_run
+from metaharness.evaluation.run import Run, new_run
+from metaharness.evaluation.spending import whole_ledger
 from metaharness.harness.sources import Harness, Tree, load_harness, with_memory
 from metaharness.models.local.checkpoint import Checkpoint
 from metaharness_rl.recipe import Settings
@@ -97,5 +98,5 @@ def _run(bench: Bench, out: Path, rank: int, settings: Settings) -> Run:
         else 1
     )
     usd = math.inf if settings.budget_usd is None else settings.budget_usd / spenders
-    ledger = Ledger(out / "processes" / str(rank) / SPEND, Amount(usd, math.inf, math.inf))
+    ledger = whole_ledger(out, Amount(usd, math.inf, math.inf), str(rank))
     return new_run("", out, bench, ledger)

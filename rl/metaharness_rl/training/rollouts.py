@@ -17,12 +17,12 @@ from anyio.from_thread import BlockingPortal
 from metaharness import storage
 from metaharness.agent.memory import bank_in
 from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.folder import Run, new_run
 from metaharness.evaluation.learning import Learner
 from metaharness.evaluation.measurement import episodes_of, trace_path
 from metaharness.evaluation.playing import play
 from metaharness.evaluation.progress import progress_bar
-from metaharness.evaluation.splits import in_split, sample, split_by_hash
+from metaharness.evaluation.run import Run, new_run
+from metaharness.evaluation.splits import divided, in_split, sample
 from metaharness.harness.sources import Harness, Tree
 from metaharness.traces.reader import Trace, as_played, read_trace
 from metaharness.types import Model, Played, Task
@@ -41,7 +41,7 @@ class Rollouts:
         self._process, self._memory = PartialState(), memory
         self._learning: Future[Tree] | None = None
         self._learns = settings.grpo.learn and harness.blueprint.learns
-        self._train = in_split(split_by_hash(run.bench.task_set.tasks), "train")
+        self._train = in_split(divided(run.bench.task_set.tasks), "train")
         tools = harness.blueprint.tools.values()
         self._meta = [t.name for t in tools if t.table.command is None and t.handler != "finish"]
 
@@ -88,9 +88,7 @@ class Rollouts:
         await learner.withhold(every)
         try:
             with progress_bar("", 0, run.ledger) as bar:
-                await play(
-                    run, self._harness, learner.memory, episodes, run.folder, bar, self._learns
-                )
+                await play(run, [learner.side], episodes, bar, self._learns)
         finally:
             await policy.close()
 

@@ -1,0 +1,163 @@
+"""What a user's environment or grader imports and reads, since its scores depend on all of it."""
+
+import ast
+import hashlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name, source_from_cache
+from pathlib import Path
+from typing import Any
+
+from metaharness.limits import MIB
+
+SYSTEM = "/dev", "/etc", "/proc", "/run", "/sys", "/usr"
+LARGEST_HASHED = 256 * MIB  # a larger file is known by its size and time
+INSTALLED = "installed "
+SCRATCH = "written"  # in place of the hash of a file that the code itself writes
+
+_watching: ContextVar["Dependencies | None"] = ContextVar("watching", default=None)
+
+
+class Dependencies:
+    """Imports are found in the source, and other files as the code opens them."""
+
+    def __init__(self, root: Path, module: str = "") -> None:
+        self.root, self.since = root, time.time()
+        self.listener: Callable[[str, str], None] | None = None
+        self._lock = threading.Lock()
+        self.modules = {
+            self._name(path) if not is_installed(path) else INSTALLED + path.name: path
+            for path in _imported(module)
+        }
+        self.hashes = {name: _hash(path) for name, path in self.modules.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dependencies, (Path(),)  # a cluster's node has no run to tell
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's own, so far."""
+        own = (n for n, hash in self.hashes.items() if hash != SCRATCH and INSTALLED not in n)
+        return [(self.root / name).resolve() for name in own]
+
+    def changed(self, hashes: dict[str, str]) -> str | None:
+        """The first of these files that is no longer as it was."""
+        for name, hash in hashes.items():
+            if hash not in (SCRATCH, _hash(self.modules.get(name, self.root / name))):
+                return name
+        return None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        _install_hook()
+        token = _watching.set(self)
+        try:
+            yield
+        finally:
+            _watching.reset(token)
+
+    def opened(self, path: Path, to_write: bool) -> None:
+        if "__pycache__" in path.parts:
+            path, to_write = Path(source_from_cache(str(path))), False
+        name = self._name(path)
+        if self.hashes.get(name) == SCRATCH or (name in self.hashes and not to_write):
+            return
+        system = any(map(path.is_relative_to, SYSTEM)) and not path.is_relative_to(self.root)
+        if system or is_installed(path) or _is_ours(path) or path.is_dir():
+            return
+        made_here = path.exists() and path.stat().st_ctime > self.since
+        if name in self.hashes or not (to_write or made_here):
+            with self._lock:
+                self.hashes[name] = SCRATCH if to_write else _hash(path)
+                if self.listener:
+                    self.listener(name, self.hashes[name])
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self.root)
+
+
+def is_installed(path: Path) -> bool:
+    packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return packaged or path.is_relative_to(Path(os.__file__).parent)
+
+
+def _is_ours(path: Path) -> bool:
+    return path.is_relative_to(Path(__file__).parent)
+
+
+@cache
+def _install_hook() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (own := _watching.get()) and not isinstance(arguments[0], int):
+            token = _watching.set(None)  # hashing opens the file too
+            with suppress(OSError, ValueError):
+                path = Path(os.fsdecode(arguments[0])).resolve()
+                own.opened(path, bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+            _watching.reset(token)
+
+    sys.addaudithook(hook)
+
+
+def _hash(path: Path) -> str:
+    if path.is_dir():
+        return _hash_package(path)
+    if not path.is_file():
+        return ""
+    if (stat := path.stat()).st_size > LARGEST_HASHED:
+        return f"{stat.st_size} {stat.st_mtime_ns}"
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@cache
+def _hash_package(folder: Path) -> str:
+    hashes = "".join(map(_hash, sorted(folder.rglob("*.py"))))
+    return hashlib.sha256(hashes.encode()).hexdigest()[:16]
+
+
+def _imported(module: str) -> list[Path]:
+    """With those inside functions. An installed package counts whole, and is not followed."""
+    found: dict[Path, None] = {}
+    names, seen = [module], {""}
+    while names:
+        if (name := names.pop()) in seen or name.startswith("metaharness"):
+            continue
+        seen.add(name)
+        names.append(name.rpartition(".")[0])
+        if not ((spec := _spec_of(name)) and spec.origin and spec.has_location):
+            continue
+        if not is_installed(path := Path(spec.origin).resolve()):
+            found[path] = None
+            names += _imports_in(path, spec.parent or "")
+        elif "." not in name and name not in sys.stdlib_module_names:
+            found[path.parent if spec.submodule_search_locations else path] = None
+    return list(found)
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    """Unlike `find_spec` alone, it imports no parent."""
+    with suppress(ImportError, ValueError, KeyError):
+        if not (parent := name.rpartition(".")[0]):
+            return find_spec(name)
+        if (spec := _spec_of(parent)) and spec.submodule_search_locations:
+            return PathFinder.find_spec(name, list(spec.submodule_search_locations))
+    return None
+
+
+def _imports_in(path: Path, package: str) -> list[str]:
+    names = []
+    with suppress(SyntaxError, ValueError, ImportError):  # importing it will say so
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                names += [f"{base}.{alias.name}" for alias in node.names]
+    return names

@@ -1,0 +1,60 @@
+"""A part of this machine's files, as bubblewrap shows it to a command that keeps its network."""
+
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Literal
+
+Access = Literal["read", "write", "scratch", "none"]
+
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"),
+    *("--die-with-parent", "--new-session"),
+)
+_OWN = "--proc", "/proc", "--dev", "/dev"
+
+
+def why_unavailable() -> str:
+    """Nothing, if a command can be confined here."""
+    if not shutil.which("bwrap"):
+        return "`bwrap` is not on the PATH"
+    trial = ["bwrap", *_ISOLATION, "--ro-bind", "/", "/", *_OWN, "true"]
+    done = subprocess.run(trial, capture_output=True, text=True, check=False)
+    return (done.stderr.strip() or "bubblewrap does not start") if done.returncode else ""
+
+
+class View:
+    """Nothing is in it at first. Of two paths, the deeper decides."""
+
+    def __init__(self) -> None:
+        self.paths: dict[Path, Access] = {}
+        self._links: dict[Path, Path] = {}
+
+    def set(self, path: Path, access: Access) -> None:
+        """With the links that lead to it. A path that does not exist is passed over."""
+        if path.exists():
+            self.paths[path.resolve()] = access
+            for link in filter(Path.is_symlink, (path, *path.parents) if access != "none" else ()):
+                self._links[link.parent.resolve() / link.name] = link.resolve()
+
+    def shows(self, path: Path) -> bool:
+        nearest = next((self.paths[p] for p in (path, *path.parents) if p in self.paths), "none")
+        return nearest in ("read", "write")
+
+    def command(self, folder: Path) -> list[str]:
+        """What goes before the command, which starts in `folder`."""
+        arguments, covered = ["bwrap", *_ISOLATION, *_OWN], []
+        for path, access in sorted(self.paths.items()):
+            if access in ("read", "write"):
+                arguments += ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
+            elif access == "scratch":
+                arguments += ["--tmpfs", str(path)]
+            elif self.shows(path.parent) and path.is_dir():
+                arguments += ["--tmpfs", str(path)]
+                covered += ["--remount-ro", str(path)]
+            elif self.shows(path.parent):
+                arguments += ["--ro-bind", "/dev/null", str(path)]
+        for link, target in self._links.items():
+            if not self.shows(link.parent):
+                arguments += ["--symlink", str(target), str(link)]
+        return [*arguments, *covered, "--chdir", str(folder.resolve())]
