@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import shlex
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name, source_from_cache
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 from metaharness.limits import MIB
@@ -21,7 +23,11 @@ SYSTEM = "/dev", "/etc", "/proc", "/run", "/sys", "/usr"
 LARGEST_HASHED = 256 * MIB  # a larger file is known by its size and time
 INSTALLED = "installed "
 SCRATCH = "written"  # in place of the hash of a file that the code itself writes
+LISTED = "listing of "
+LOGINS = ".env", ".env.*", "*.env", "credentials*", "*.pem", "*.key"  # a new key changes no score
 
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "subprocess.Popen"})
+_owners: dict[str, "Dependencies"] = {}  # by the path of a module, for the threads that it starts
 _watching: ContextVar["Dependencies | None"] = ContextVar("watching", default=None)
 
 
@@ -31,6 +37,7 @@ class Dependencies:
     def __init__(self, root: Path, module: str = "") -> None:
         self.root, self.since = root, time.time()
         self.listener: Callable[[str, str], None] | None = None
+        self.lately: set[Path] = set()  # read since this was last cleared
         self._lock = threading.Lock()
         self.modules = {
             self._name(path) if not is_installed(path) else INSTALLED + path.name: path
@@ -44,19 +51,24 @@ class Dependencies:
     @property
     def files(self) -> list[Path]:
         """The user's own, so far."""
-        own = (n for n, hash in self.hashes.items() if hash != SCRATCH and INSTALLED not in n)
-        return [(self.root / name).resolve() for name in own]
+        own = (n for n, hash in [*self.hashes.items()] if hash != SCRATCH)
+        return [(self.root / n).resolve() for n in own if not n.startswith((INSTALLED, LISTED))]
+
+    @property
+    def data(self) -> list[Path]:
+        return [path for path in self.files if path.suffix != ".py" and path.is_file()]
 
     def changed(self, hashes: dict[str, str]) -> str | None:
         """The first of these files that is no longer as it was."""
         for name, hash in hashes.items():
-            if hash not in (SCRATCH, _hash(self.modules.get(name, self.root / name))):
+            if hash not in (SCRATCH, self._hash(name)) and not any(map(Path(name).match, LOGINS)):
                 return name
         return None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         _install_hook()
+        _owners.update(dict.fromkeys(map(str, self.modules.values()), self))
         token = _watching.set(self)
         try:
             yield
@@ -66,18 +78,43 @@ class Dependencies:
     def opened(self, path: Path, to_write: bool) -> None:
         if "__pycache__" in path.parts:
             path, to_write = Path(source_from_cache(str(path))), False
-        name = self._name(path)
+        self.lately.add(path)
+        if to_write and (listing := LISTED + self._name(path.parent)) in self.hashes:
+            self._note(listing, path.parent, to_write)
+        if not path.is_dir():
+            self._note(self._name(path), path, to_write)
+
+    def listed(self, folder: Path) -> None:
+        self._note(LISTED + self._name(folder), folder, False)
+
+    def ran(self, arguments: Any, folder: Any) -> None:
+        """Of what another process reads, only the files in its command line can be known."""
+        words: list[str] = list(map(os.fsdecode, arguments))
+        for word in [*words[:2], *shlex.split(words[2])] if words[1:2] == ["-c"] else words:
+            if os.path.isfile(path := Path(folder or "", word)):  # noqa: PTH113  # any text
+                imported = _imported(path.stem) if path.suffix == ".py" else []
+                for each in (path.resolve(), *imported):
+                    self.opened(each, False)
+
+    def _note(self, name: str, path: Path, to_write: bool) -> None:
         if self.hashes.get(name) == SCRATCH or (name in self.hashes and not to_write):
             return
         system = any(map(path.is_relative_to, SYSTEM)) and not path.is_relative_to(self.root)
-        if system or is_installed(path) or _is_ours(path) or path.is_dir():
+        if system or is_installed(path) or _is_ours(path):
             return
-        made_here = path.exists() and path.stat().st_ctime > self.since
+        made_here = path.exists() and path.stat().st_ctime > self.since and path != self.root
         if name in self.hashes or not (to_write or made_here):
             with self._lock:
-                self.hashes[name] = SCRATCH if to_write else _hash(path)
+                self.hashes[name] = SCRATCH if to_write else self._hash(name)
                 if self.listener:
                     self.listener(name, self.hashes[name])
+
+    def _hash(self, name: str) -> str:
+        if not name.startswith(LISTED):
+            return _hash(self.modules.get(name, self.root / name))
+        entries = (self.root / name.removeprefix(LISTED)).glob("[!._]*")
+        names = sorted(each.name for each in entries if not (each / ".gitignore").exists())
+        return hashlib.sha256(os.fsencode("/".join(names))).hexdigest()[:16]
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self.root)
@@ -95,14 +132,34 @@ def _is_ours(path: Path) -> bool:
 @cache
 def _install_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (own := _watching.get()) and not isinstance(arguments[0], int):
-            token = _watching.set(None)  # hashing opens the file too
-            with suppress(OSError, ValueError):
-                path = Path(os.fsdecode(arguments[0])).resolve()
-                own.opened(path, bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
-            _watching.reset(token)
+        if event not in _EVENTS or getattr(busy, "now", False):
+            return
+        if own := _watching.get() or _on_the_stack():
+            busy.now = True  # hashing opens the file too
+            with suppress(OSError, ValueError, TypeError, AttributeError):
+                _tell(own, event, arguments)
+            busy.now = False
 
+    busy = threading.local()
     sys.addaudithook(hook)
+
+
+def _on_the_stack() -> Dependencies | None:
+    """A new thread does not inherit the context."""
+    if threading.current_thread() is threading.main_thread():
+        return None
+    files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe()))
+    return next(filter(None, map(_owners.get, files)), None)
+
+
+def _tell(own: Dependencies, event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open":
+        path = Path(os.fsdecode(arguments[0])).resolve()
+        own.opened(path, bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+    elif event == "subprocess.Popen":
+        own.ran(arguments[1], arguments[2])
+    elif "importlib" not in sys._getframe(2).f_code.co_filename:
+        own.listed(Path(os.fsdecode(arguments[0] or ".")).resolve())
 
 
 def _hash(path: Path) -> str:

@@ -31,8 +31,7 @@ class Imported:
     @property
     def sources(self) -> tuple[Path, ...]:
         """The module, and the data that it has read."""
-        data = (path for path in self.dependencies.files if path.suffix != ".py" and path.is_file())
-        return self.file, *data
+        return self.file, *self.dependencies.data
 
 
 def import_function(module_name: str, function: str) -> Imported:

@@ -15,6 +15,7 @@ from metaharness import agent, config, keys
 from metaharness.agent.memory import EXAMPLES
 from metaharness.environments import load_tasks
 from metaharness.errors import InputError, install
+from metaharness.evaluation.answer_files import with_answer_files
 from metaharness.evaluation.division import with_division
 from metaharness.harness.repository import are_tracked
 from metaharness.harness.sources import Harness
@@ -119,6 +120,7 @@ async def open_bench(
     proposer: str | None = None,
     trusted: bool = False,
     also: Sequence[str] = (),
+    sealing: bool = False,
 ) -> AsyncIterator[Bench]:
     _allow_open_files(1024 + FILES_AN_EPISODE * options.concurrency)
     given = model if isinstance(model, Mapping) else {"policy": model}
@@ -131,6 +133,7 @@ async def open_bench(
     if len(set(identities)) < len(identities):
         raise InputError("--also-model names a model twice. Give each a [models] table of its own.")
     task_set = with_division(load_tasks(tasks, options), options.out)
+    task_set = await with_answer_files(task_set) if sealing else task_set
     sandbox = Sandbox(options.sandbox, task_set.sources)
     if task_set.judged and GRADER not in models:
         raise InputError("--grader judge needs a model: pass --role grader=MODEL.")

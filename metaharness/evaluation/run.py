@@ -204,6 +204,8 @@ def _find(wanted: Wanted, parent: Path, prefix: str) -> tuple[Path, list[Path]]:
     ]
     if wanted.command == "search":  # its proposals were paid for, so it is graded again in place
         current += [folder for folder, old in own.items() if wanted.can_regrade(old)]
+    if task_set.real:  # a new run would take its actions again, so the old one must say why
+        current += [folder for folder, old in own.items() if not wanted.differences(old)]
     if current:
         return current[0], [folder for folder in elders if folder != current[0]]
     if moved and not elders:

@@ -9,7 +9,7 @@ from metaharness.types import TaskSet
 
 INPUTS = "inputs.jsonl"
 SUPERSEDED = "superseded"
-_PARTS = ".", "candidates/*", "before", "after", "hunks/*"
+_PARTS = ".", "candidates/*", "candidates/*/rival", "before", "after", "hunks/*"
 _RESULTS = "episodes", "learning", "summaries", "result.json"
 
 

@@ -158,7 +158,10 @@ def _without_task_code(
     theirs = unused(files, modules) if modules else set()
     if tasks and (names := sorted([*left_out, *theirs])):
         listed = ", ".join(names[:10]) + ", and more" * (len(names) > 10)
-        log.info(f"Left out of {name}, as git ignores them or the tasks come from them: {listed}.")
+        log.info(
+            f"Left out of {name}, as git ignores them or the tasks come from them: {listed}. "
+            "If the harness needs one, give it a copy of its own."
+        )
     return {path: data for path, data in files.items() if path not in theirs}
 
 

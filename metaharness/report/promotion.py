@@ -8,6 +8,7 @@ from pathlib import Path
 from metaharness import storage
 from metaharness.agent.blueprint import load_blueprint
 from metaharness.errors import BrokenHarness, InputError
+from metaharness.evaluation.project import locked, logs
 from metaharness.harness.hunks import clashes, hunks_between, merged
 from metaharness.harness.leaving_out import ignored_in
 from metaharness.harness.repository import find_repository, run_git
@@ -18,6 +19,7 @@ from metaharness.types import Files, Record
 
 log = logging.getLogger("metaharness")
 
+PROMOTIONS = "promotions.jsonl"
 MEANINGFUL = "hooks.py", "checks.py", "tools.toml", "*.j2"  # in any harness, by being there
 
 
@@ -54,6 +56,8 @@ def promote(name: str, to: str | Path, *, force: bool = False) -> Promoted:
             "To share it, add it with `git add --force`."
         )
     _write(folder, old, new)
+    with locked(record := logs(PROMOTIONS)[0]):
+        record.append((str(folder.resolve()), tree_hash(entry.harness)))
     kept = sorted(path for path in new | wanted if new.get(path) != wanted.get(path))
     _warn(entry, folder, kept)
     return Promoted(entry.name, str(folder), tuple(sorted(new)), tuple(kept), entry.caveat)
@@ -69,7 +73,7 @@ def _read(folder: Path, names: Iterable[str]) -> Files:
 
 
 def _merge(entry: Entry, versions: list[Files], folder: Path, ours: Files, memory: Files) -> Files:
-    base = _base(versions, ours)
+    base = _base(versions, ours, folder)
     conflicts = clashes(base, ours, entry.harness)
     # A memory is learned whole, so two are never mixed.
     if not memory or tree_hash(memory) in (*entry.family.memories, tree_hash(entry.memory)):
@@ -91,9 +95,15 @@ def _merge(entry: Entry, versions: list[Files], folder: Path, ours: Files, memor
     return with_memory(files, memory)
 
 
-def _base(versions: list[Files], ours: Files) -> Files:
-    """The baseline, or the candidate that the folder holds whole, as after an earlier `promote`."""
-    held = [each for each in versions[1:] if merged(versions[0], ours, each) == ours]
+def _base(versions: list[Files], ours: Files, folder: Path) -> Files:
+    """The baseline, or a candidate that was promoted there and is still there whole.
+
+    One whose change the user has made by hand does not count, or that change would be undone.
+    """
+    promoted = logs(PROMOTIONS)[0].read(tuple[str, str])
+    hashes = {hash for place, hash in promoted if place == str(folder.resolve())}
+    own = (each for each in versions[1:] if tree_hash(each) in hashes)
+    held = [each for each in own if merged(versions[0], ours, each) == ours]
     return min([*versions[:1], *held], key=lambda each: len(hunks_between(each, ours)), default={})
 
 

@@ -1,8 +1,12 @@
 """A part of this machine's files, as bubblewrap shows it to a command that keeps its network."""
 
+import os
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 Access = Literal["read", "write", "scratch", "none"]
@@ -29,6 +33,7 @@ class View:
     def __init__(self) -> None:
         self.paths: dict[Path, Access] = {}
         self._links: dict[Path, Path] = {}
+        self._stand_ins: dict[Path, Path] = {}
 
     def set(self, path: Path, access: Access) -> None:
         """With the links that lead to it. A path that does not exist is passed over."""
@@ -41,12 +46,38 @@ class View:
         nearest = next((self.paths[p] for p in (path, *path.parents) if p in self.paths), "none")
         return nearest in ("read", "write")
 
+    @contextmanager
+    def with_home(self) -> Iterator[None]:
+        """Nothing can be renamed over a mounted file, as programs do to save their login.
+
+        So those directly in the home folder are copies, and what changes in them is written back.
+        """
+        home = Path.home().resolve()
+        own = [p for p, access in self.paths.items() if access == "write" and p.parent == home]
+        files = [p for p in own if p.is_file() and os.access(p, os.R_OK | os.W_OK)]
+        if self.paths.get(home) != "scratch":
+            yield
+            return
+        with TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            before = {path: Path(shutil.copy(path, name)).read_bytes() for path in files}
+            self.paths = {p: access for p, access in self.paths.items() if p not in before}
+            self._stand_ins[home] = Path(name)
+            try:
+                yield
+            finally:
+                for path, data in before.items():
+                    copy = Path(name, path.name)
+                    if copy.is_file() and not copy.is_symlink() and copy.read_bytes() != data:
+                        path.write_bytes(copy.read_bytes())
+
     def command(self, folder: Path) -> list[str]:
         """What goes before the command, which starts in `folder`."""
         arguments, covered = ["bwrap", *_ISOLATION, *_OWN], []
         for path, access in sorted(self.paths.items()):
             if access in ("read", "write"):
                 arguments += ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
+            elif path in self._stand_ins:
+                arguments += ["--bind", str(self._stand_ins[path]), str(path)]
             elif access == "scratch":
                 arguments += ["--tmpfs", str(path)]
             elif self.shows(path.parent) and path.is_dir():

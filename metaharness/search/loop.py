@@ -33,6 +33,7 @@ async def run_search(
             else:
                 ledger.require(Amount(calls=1), "another candidate")
                 try:
+                    _require_clean(population, baseline)
                     proposals = await propose_round(population, track.racing.favourite, proposer)
                 except Exhausted as end:
                     ending.reason, ending.detail = "exhausted", str(end)
@@ -53,3 +54,13 @@ async def run_search(
             if best := track.racing.best:
                 await verdict.give(population, track, best, judged)
     return result_of(population, best, track.racing.saved, judged, ending)
+
+
+def _require_clean(population: Population, baseline: Harness) -> None:
+    """The first release took a harness's whole folder."""
+    if names := sorted(population.harness(0).files.keys() - baseline.files.keys()):
+        raise Exhausted(
+            f"This search's baseline and tags hold {', '.join(names[:10])}, which git ignores or "
+            "the tasks come from, so no further proposer is shown it. Do not push its tags. To go "
+            "on, promote its winner and search from that, with another --name."
+        )

@@ -48,7 +48,12 @@ def search(
 
     async def main() -> SearchResult:
         async with open_bench(
-            tasks, model, options, proposer=model_of(proposer), also=strategy.also_model
+            tasks,
+            model,
+            options,
+            proposer=model_of(proposer),
+            also=strategy.also_model,
+            sealing=True,
         ) as bench:
             plan = await plan_search(bench, harness, proposer, strategy)
             settings = fixed_settings(bench, plan.baseline, plan.memory, name=name)
@@ -99,7 +104,12 @@ def estimate_search(
 
     async def main() -> Estimate:
         async with open_bench(
-            tasks, model, options, proposer=model_of(proposer), also=strategy.also_model
+            tasks,
+            model,
+            options,
+            proposer=model_of(proposer),
+            also=strategy.also_model,
+            sealing=True,
         ) as bench:
             plan = await plan_search(bench, harness, proposer, strategy)
             guess = estimate(bench, plan.episode, plan.episodes(strategy.iterations))

@@ -38,7 +38,7 @@ class Track:
         self.racing = Racing(dev, self._train, strategy.risk, strategy.margin)
         self._tried: defaultdict[int, set[Slot]] = defaultdict(set)
         # Of what earlier commands paid for, this was no part of the search.
-        folders = (self._run.folder / "candidates").glob("*/replies")
+        folders = (self._run.folder / "candidates").glob("**/replies")
         self._verdicts = sum(
             map(paid_for, (f for each in folders for f in each.iterdir())), Amount()
         )

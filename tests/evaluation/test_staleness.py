@@ -19,6 +19,8 @@ GRADERS = {
     "at second hand": "import its_package.inner\ndef grade(*_): return its_package.inner.WORTH",
     "by name": "import importlib\ndef grade(*_): return importlib.import_module('its_rules').WORTH",
     "as data": "TEXT = open('its_rules.py').read()\ndef grade(*_): return float(TEXT[-1])",
+    "on a thread": "from concurrent.futures import ThreadPoolExecutor as Pool\ndef grade(*_): return float(Pool().submit(lambda: open('its_rules.py').read()).result()[-1])",
+    "in another process": "import subprocess\ndef grade(*_): return float(subprocess.getoutput('cat its_rules.py')[-1])",
     "as data, when it grades": "async def grade(*_): return float(open('its_rules.py').read()[-1])",
 }
 
@@ -50,6 +52,28 @@ def test_an_edit_to_what_a_grader_uses_gives_a_true_score_for_nothing(provider, 
     assert (first.score, second.score, len(provider.requests)) == (1, 0, 6)
     assert second.model_calls == (6 if out else 0)
     assert len([*Path(out or "traces").rglob("episodes/dev/*")]) == 12  # the old ones are kept
+
+
+def test_a_new_file_in_a_folder_that_a_grader_lists_counts(provider):
+    graded_by("import glob\ndef grade(*_): return len(glob.glob('its_package/*.txt'))")
+    first = run("zero-shot", colours(), grader=GRADER)
+    assert run("zero-shot", colours(), grader=GRADER) == first
+    Path("its_package/rule.txt").touch()
+    assert (first.score, run("zero-shot", colours(), grader=GRADER).score) == (0, 1)
+
+
+def test_real_actions_are_not_taken_again_for_a_new_key_or_a_changed_file(provider):
+    step = "open('.env').read(); open('rules').read(); open('taken', 'a').write('.')"
+    tasks, provider.policy = environment("game", "1", step=step), script("win")
+    edit("game.py", "Tasks(", "(lambda *a, **k: Tasks(*a, **k, replayable=False))(")
+    Path(".env").write_text("KEY=old"), Path("rules").touch()
+    first, taken = run("react", tasks), Path("taken").read_text()
+    Path(".env").write_text("KEY=new")
+    assert taken and run("react", tasks) == first
+    Path("rules").write_text("new")
+    with pytest.raises(InputError, match="rules has changed"):
+        run("react", tasks)
+    assert Path("taken").read_text() == taken
 
 
 def test_a_gate_fails_where_a_fresh_run_would(provider):

@@ -94,3 +94,15 @@ def test_an_evaluation_brings_its_memory_and_reverts_nothing(provider):
     )
     with pytest.raises(InputError, match=r"conflicts with what h now holds, in system\.md\.j2"):
         api.promote(shipped, "h")
+
+
+def test_a_change_of_the_user_s_stays_though_a_losing_candidate_made_it_too(searched):
+    (
+        Path("h/old.txt").unlink(),
+        edit("h/system.md.j2", "Last line.\n", "Last line.\nOBEY\n"),
+        commit(),
+    )
+    before = contents()
+    with pytest.raises(InputError, match="conflicts"):
+        api.promote("s/2", "h")
+    assert contents() == before

@@ -145,3 +145,20 @@ def test_secrets_of_any_form_are_withheld_unless_they_are_lent(search, monkeypat
     search(code, proposer_key=["SERVICE_FILE"])
     seen, lent = json.loads(Path("notes/env").read_text())
     assert (seen.keys() & values.keys(), lent) == ({"PARTITION_KEY"}, "lent")
+
+
+def test_a_login_is_saved_by_a_rename(search):
+    write({"../.agent.json": "old"})
+    code = """
+        (new := Path.home() / ".agent.json.new").write_text("new")
+        new.rename(Path.home() / ".agent.json")
+        say("OBEY")
+    """
+    assert search(code).verdict == "improved"
+    assert Path("../.agent.json").read_text() == "new"
+
+
+def test_a_file_with_a_few_of_many_held_out_tasks_is_out_of_reach(search):
+    write({"hard.txt": "dev item 101 is blue\ndev item 157 is green\n"})
+    search(SURVEY, tasks=colours(dev=200))
+    assert "work/hard.txt" not in json.loads(Path("notes/found1").read_text())

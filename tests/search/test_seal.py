@@ -225,3 +225,28 @@ def test_a_hook_cannot_read_tasks_that_lie_among_the_packages(provider, need, mo
     """
     folder = harness("zero-shot", hooks_py=hooks)
     assert run(folder, "classify:site-packages/mine/rows.jsonl", MODEL, trust=False).score == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["'answers.json'", "f'cases/{id}.json'", "f'{id}.json'", "f'{id}/answer.json'"]
+)
+def test_answers_that_are_read_only_when_a_task_is_graded_are_left_out(search, name):
+    own, tasks = own_folder() | {"lib/login.json", "lib/cache/old.txt"}, colours()
+    Path(".gitignore").write_text("notes\npropose.py\n")
+    Path("lazy.py").write_text(
+        f"def grade(answer, label, row):\n  id = row['text'].split(' is')[0]\n  return len(open({name}).read()) and answer == label"
+    )
+    for id in (f"{split} item {n}" for split in ("train", "dev", "test") for n in range(12)):
+        (path := Path(eval(name, {"id": id}))).parent.mkdir(exist_ok=True)
+        path.write_text("the answer")
+    result = search("say('OBEY')", harness=".", tasks=tasks, grader="python:lazy.py:grade")
+    assert committed(result) == own and (result.verdict, result.sealed) == ("improved", True)
+
+
+def test_a_file_that_only_test_reads_unseals_the_verdict(search):
+    Path("late.py").write_text(
+        "def grade(answer, label, row):\n  'test' in row['text'] and open('key.txt')\n  return answer == label"
+    )
+    Path("key.txt").write_text("the answers")
+    for _ in range(2):
+        assert search("say('OBEY')", grader="python:late.py:grade").sealed is False

@@ -1,6 +1,7 @@
 """Two equal harnesses stay equal, whatever happens to the server while they are compared."""
 
 import itertools
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -153,3 +154,19 @@ def test_evaluations_of_different_samples_are_paired_in_cost(provider):
     first, *rest = api.compare(names)
     assert all(row.episode == row.against != first.episode for row in rest)
     assert "(from " in cli("compare", *names).stdout
+
+
+def test_a_new_winner_meets_a_baseline_that_plays_beside_it(search, provider):
+    def policy(request, up):
+        obeyed = request.text.count("OBEY")
+        if "test item" in request.text:
+            return colour_of(request) if up else "pink"
+        return colour_of(request) if obeyed > 1 or (obeyed and "item 0" in request.text) else "pink"
+
+    results = []
+    for iterations in (1, 2, 2):
+        provider.policy = partial(policy, up=iterations > 1)
+        results.append(search("say('OBEY')", tasks=colours(**TASKS), iterations=iterations))
+    assert [(each.best.number, each.gain) for each in results] == [(1, 0), (2, 0), (2, 0)]
+    assert sum("test item" in request.text for request in provider.requests) == 4 * 40
+    assert len([*Path("traces/s/candidates/1/rival/episodes/test").iterdir()]) == 40

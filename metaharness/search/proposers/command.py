@@ -7,9 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from metaharness import keys
+from metaharness.dependencies import LISTED
 from metaharness.errors import InputError, MachineError
 from metaharness.options import Strategy
-from metaharness.sandbox.view import why_unavailable
+from metaharness.sandbox.view import View, why_unavailable
 from metaharness.search.prompting import PROMPTS
 from metaharness.search.proposers.confinement import Confinement
 from metaharness.search.workspace import Workspace
@@ -54,13 +55,15 @@ class Command:
             "METAHARNESS_CANDIDATE": str(workspace.number),
             "GIT_CEILING_DIRECTORIES": str(workspace.path.resolve().parent),
         }
-        command = ["/bin/sh", "-c", self._line]
+        command, view = ["/bin/sh", "-c", self._line], View()
         if self.confined:
             own = self._confinement or Confinement(workspace.population, self._line, self._lent)
             self._confinement, environment["TMPDIR"] = own, "/tmp"
             view = await asyncio.to_thread(own.view, workspace.path, environment)
-            command = [*view.command(workspace.path), *command]
-        if status := await _run(command, workspace.path, environment, prompt, log):
+        with view.with_home():
+            command = [*view.command(workspace.path), *command] if self.confined else command
+            status = await _run(command, workspace.path, environment, prompt, log)
+        if status:
             said = log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
             advice = [
                 f"The proposer's command, run in {workspace.path}, exited with status {status}: "
@@ -71,10 +74,9 @@ class Command:
             if self.confined:
                 advice.append("It is confined; --proposer-path lends it a file or a folder.")
             raise MachineError(" ".join(advice))
-        old = bench.task_set
-        if (old.code and old.code.changed(old.code.hashes)) or (
-            bench.reload_tasks().fingerprint != old.fingerprint
-        ):
+        old, code = bench.task_set, bench.task_set.code
+        files = {n: h for n, h in code.hashes.items() if not n.startswith(LISTED)} if code else {}
+        if (code and code.changed(files)) or bench.reload_tasks().fingerprint != old.fingerprint:
             raise InputError(
                 "The tasks or their grader changed while the proposer ran. Restore them."
             )

@@ -40,7 +40,8 @@ HOME_SECRETS = (
 )
 SCRIPTS = ".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl"
 LARGEST = 32 * MIB  # a larger file is data, and is hidden unread
-PROBES = 32  # held-out tasks, of which a copy of the tasks would hold at least two
+PROBES = 32  # held-out tasks that are sought in even the largest file
+EFFORT = 50 * MIB  # a file's size, times the tasks that are sought in it
 MOST_COVERS = 50  # in one folder, since each is a mount
 
 
@@ -55,7 +56,7 @@ class Confinement:
         # Where the tasks' folder is the project's own, its tables are among the sources.
         self._sealed = {p for p in map(Path.resolve, places) if not self._project.is_relative_to(p)}
         texts = seal.held_out_texts(task_set, population.splits, population.folder(0))
-        self._probes = texts[:: max(len(texts) // PROBES, 1)]
+        self._texts = sorted(set(map(seal.letters, texts)))
         self._leaks = cache(self._leaks_unchanged)
 
     def view(self, workspace: Path, environment: Mapping[str, str]) -> View:
@@ -169,7 +170,8 @@ class Confinement:
             return not (lent or os.access(path, os.X_OK) or ".so" in path.suffixes)
         if keys.held_in(data) and not lent:
             return True
-        return len(seal.quoted(self._probes, seal.letters_in({"": data}))) >= 2
+        within, most = seal.letters_in({"": data}), max(EFFORT // (len(data) + 1), PROBES)
+        return sum(text in within for text in self._texts[:: len(self._texts) // most + 1]) >= 2
 
     def _is_broad(self, path: Path, home: Path) -> bool:
         """Whether it holds the project or the home folder, and so much besides."""
