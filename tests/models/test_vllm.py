@@ -117,6 +117,16 @@ async def test_an_engine_that_cannot_start_is_not_retried(model, monkeypatch):
         await model.complete(ask(), 0)
 
 
+async def test_nvcc_is_needed_only_if_the_user_asks_for_flashinfer(
+    model, load, folder, monkeypatch
+):
+    monkeypatch.delenv("VLLM_USE_FLASHINFER_SAMPLER", raising=False)
+    assert (await model.complete(ask("go"), 0)).token_ids
+    monkeypatch.setenv("VLLM_USE_FLASHINFER_SAMPLER", "1")
+    with pytest.raises(Refused, match="nvcc"):
+        await load(f"vllm/{folder}/.").complete(ask("go"), 0)
+
+
 @pytest.mark.skipif(find_spec("vllm") is not None, reason="vLLM is installed")
 def test_a_missing_vllm_names_the_extra():
     with pytest.raises(InputError, match=r"vllm/ models need vllm.*\[gpu\]"):

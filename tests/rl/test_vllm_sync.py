@@ -180,7 +180,8 @@ def test_a_stopped_or_abandoned_reply_spoils_no_later_one(configure, vllm, mode)
     ],
 )
 def test_an_unfit_server_is_refused_with_the_command_for_a_fit_one(configure, server, fault):
-    with pytest.raises(InputError, match=f"{fault}.*VLLM_SERVER_DEV_MODE=1 vllm serve"):
+    command = "VLLM_USE_FLASHINFER_SAMPLER=0 VLLM_SERVER_DEV_MODE=1 vllm serve"
+    with pytest.raises(InputError, match=f"{fault}.*{command}"):
         sampling(configure("vllm-server", **server))
 
 

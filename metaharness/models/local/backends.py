@@ -20,6 +20,7 @@ VLLM_DEFAULTS = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # stdout is for results
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # it is compiled at start-up, which needs nvcc
     "VLLM_HOST_IP": "127.0.0.1",  # an engine on one card talks only to itself
     "GLOO_SOCKET_IFNAME": "lo",
 }

@@ -31,8 +31,9 @@ def connect(url: str) -> httpx2.Client:
 def check_server(client: httpx2.Client, model: str, context: int, temperature: float) -> None:
     url = client.base_url
     start = (
-        f"Start it, on a card that training does not use, with: VLLM_SERVER_DEV_MODE=1 vllm serve "
-        f"{model} --host 127.0.0.1 --max-model-len {context} --logprobs-mode processed_logprobs "
+        "Start it, on a card that training does not use, with: VLLM_USE_FLASHINFER_SAMPLER=0 "
+        f"VLLM_SERVER_DEV_MODE=1 vllm serve {model} "
+        f"--host 127.0.0.1 --max-model-len {context} --logprobs-mode processed_logprobs "
         """--weight-transfer-config '{"backend": "nccl"}'"""
     )
     try:

@@ -30,6 +30,8 @@ class LLM:
             torch.distributed.all_reduce(torch.zeros(1))  # the engines agree on their memory
         else:
             assert os.environ.get("VLLM_ENABLE_V1_MULTIPROCESSING") == "0", "vLLM would fork"
+        if int(os.environ.get("VLLM_USE_FLASHINFER_SAMPLER", "1")):
+            raise RuntimeError("Could not find nvcc, to compile FlashInfer's sampler.")
         if gpu_memory_utilization > 0.95:
             raise ValueError("Free memory on device is less than desired GPU memory utilization.")
         if (max_num_batched_tokens or 8192) < (max_num_seqs or 256):
