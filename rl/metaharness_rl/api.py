@@ -81,6 +81,7 @@ def study(
     folder = Path(out or RUNS / f"study-{Path(recipe).stem}-{storage.digest(apart)[:8]}")
     with claim(folder, "train study", {"from_search": searched}):
         rows = _rows(recipe, changes, winner, folder)
+        plan.check_disk(rows, folder)
         return Study(rows, split, folder, whole.budget_usd).run()
 
 

@@ -1,4 +1,4 @@
-"""`doctor --recipe`: every check that a recipe's stages would make, and their memory."""
+"""`doctor --recipe`: every check that a recipe's stages would make, their memory and their disk."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -7,42 +7,66 @@ from typing import Literal
 from msgspec.structs import replace
 
 from metaharness.errors import InputError, Refused
+from metaharness.evaluation.project import RUNS
 from metaharness.start.doctor import Check, run_check
-from metaharness_rl import footprint, preflight, stages
-from metaharness_rl.recipe import SCRATCH, Settings
+from metaharness_rl import disk, footprint, plan, preflight, stages
+from metaharness_rl.recipe import SCRATCH, Row, Settings
 from metaharness_rl.recipes import load_recipe
 
 ASSUMED_CARD = 80 * 10**9  # where there is none to ask
 
 
 def check_recipe(name: str) -> list[Check]:
-    """Those of the recipe's own settings, then those in which a row differs."""
-    recipe = load_recipe(name)
-    found = dict.fromkeys([*_checks(recipe, "sft"), *_checks(recipe, "grpo")])
+    """Those of the recipe's own settings, then those in which a row differs, then the study's."""
+    recipe, free = load_recipe(name), disk.free_in(RUNS)
+    found = dict.fromkeys([*_checks(recipe, "sft", free), *_checks(recipe, "grpo", free)])
     for key, row in recipe.rows.items():
-        for check in _checks(row, row.train) if row.train else ():
+        for check in _checks(row, row.train, free) if row.train else ():
             if check not in found:
                 found[replace(check, name=f"rows.{key}: {check.name}")] = None
+    if any(row.train for row in recipe.rows.values()):
+        found[run_check("study disk", partial(_study_disk, recipe.rows, free))] = None
     return list(found)
 
 
-def _checks(settings: Settings, stage: Literal["sft", "grpo"]) -> list[Check]:
+def _checks(settings: Settings, stage: Literal["sft", "grpo"], free: int | None) -> list[Check]:
     settings = preflight.with_sampler(stages.located(settings))
     checks = preflight.checks(settings, stage)
     if settings.machine.device == "cuda" and settings.model != SCRATCH:
         checks[f"{stage} memory"] = partial(_memory, settings, stage)
+    checks[f"{stage} disk"] = partial(_disk, settings, stage, free)
     return [run_check(name, check) for name, check in checks.items()]
 
 
 def _memory(settings: Settings, stage: Literal["sft", "grpo"]) -> str:
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise InputError("No estimate without the `train` extra.")
+    _require_shape(settings)
     card = preflight.smallest_card(settings).memory if preflight.cards() else ASSUMED_CARD
-    try:
-        peaks = footprint.estimate(settings, stage, card)
-    except Refused as error:
-        raise InputError(f"No estimate: {error}") from None
+    peaks = footprint.estimate(settings, stage, card)
     if excess := footprint.excess(settings, stage, card):
         raise InputError(excess)
     lines = (footprint.described(*peak) for peak in peaks.items())
     return "\n".join([f"On each card of {footprint.gigabytes(card)}:", *lines])
+
+
+def _disk(settings: Settings, stage: Literal["sft", "grpo"], free: int | None) -> str:
+    _require_shape(settings)
+    return disk.require(disk.need(settings, stage, RUNS).peak, free, RUNS)
+
+
+def _study_disk(rows: dict[str, Row], free: int | None) -> str:
+    """With the rows that only --from-search adds."""
+    for row in rows.values():
+        if row.train and not row.start:
+            _require_shape(stages.located(row))
+    return disk.require(plan.disk_needed(rows, RUNS), free, RUNS)
+
+
+def _require_shape(settings: Settings) -> None:
+    if settings.model == SCRATCH:
+        return
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise InputError("No estimate without the `train` extra.")
+    try:
+        footprint.shape_of(settings.model)
+    except Refused as error:
+        raise InputError(f"No estimate: {error}") from None

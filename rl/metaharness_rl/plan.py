@@ -3,6 +3,7 @@
 import asyncio
 import re
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from metaharness.models import ModelTable
 from metaharness.models.local.model import TEMPLATE_OPTIONS
 from metaharness.options import Options
 from metaharness.storage import digest
-from metaharness_rl import preflight, stages
+from metaharness_rl import disk, preflight, stages
 from metaharness_rl.examples import CONSOLIDATOR, POLICY
 from metaharness_rl.recipe import SCRATCH, Row
 
@@ -134,3 +135,20 @@ def check_machine(rows: dict[str, Row]) -> None:
             load_checkpoint(model, model)
         except Refused as error:
             raise InputError(str(error)) from None
+
+
+def check_disk(rows: dict[str, Row], folder: Path) -> None:
+    disk.require(disk_needed(rows, folder), disk.free_in(folder), folder)
+
+
+def disk_needed(rows: dict[str, Row], folder: Path) -> int:
+    """For the rows that have yet to finish. Each keeps its last checkpoint and its model."""
+    shaped: dict[str, Row] = {}
+    needs = []
+    for key in order(rows):
+        row, out = rows[key], folder / "rows" / key
+        first = shaped[row.start] if row.start else stages.located(row)
+        shaped[key] = replace(row, model=first.model, scratch=first.scratch)
+        if row.train and not stages.finished(out):
+            needs.append(disk.need(shaped[key], row.train, out))
+    return disk.in_turn(needs)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
@@ -30,7 +30,8 @@ from metaharness.evaluation.stopping import Ending
 from metaharness.harness.sources import Harness, Tree, load_harness, named, with_memory
 from metaharness.harness.trees import tree_hash
 from metaharness.models import load_model
-from metaharness_rl import preflight
+from metaharness_rl import disk, preflight
+from metaharness_rl.checkpoints import drop_all_but_last
 from metaharness_rl.collect import Collected
 from metaharness_rl.data import CARD, data_files, read_examples
 from metaharness_rl.examples import POLICY
@@ -68,7 +69,7 @@ def run_sft(data: Path, settings: Settings, out: Path | None = None) -> Trained:
             "metaharness_rl.training.sft:train", *arguments, processes=own.machine.processes
         )
 
-    return _run("sft", card.role if card else POLICY, fixed, out, train)
+    return _run("sft", settings, card.role if card else POLICY, fixed, out, train)
 
 
 def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = None) -> Trained:
@@ -97,7 +98,7 @@ def run_grpo(settings: Settings, out: Path | None = None, memory: Path | None = 
         arguments, processes = (settings, harness, start, folder), settings.machine.processes
         return launch("metaharness_rl.training.grpo:train", *arguments, processes=processes)
 
-    return _run("grpo", settings.trained_role, fixed, out, train)
+    return _run("grpo", settings, settings.trained_role, fixed, out, train)
 
 
 def _memory_beside(model: Path, harness: Harness) -> Tree:
@@ -203,15 +204,20 @@ def _fixed(settings: Settings, *tables: str) -> dict[str, Any]:
 
 
 def _run(
-    kind: str, role: str, fixed: dict[str, Any], out: Path | None, train: Callable[[Path], Any]
+    kind: Literal["sft", "grpo"],
+    settings: Settings,
+    role: str,
+    fixed: dict[str, Any],
+    out: Path | None,
+    train: Callable[[Path], Any],
 ) -> Trained:
     folder = Path(out or RUNS / f"{kind}-{storage.digest(fixed)[:8]}")
     ending, counts = Ending(), None
     with claim(folder, f"train {kind}", fixed):
-        if (folder / RESULT).exists():
-            earlier: Trained = storage.load(folder / RESULT, Trained)
-            if earlier.model and (folder / "model").is_dir():
-                return replace(earlier, **_places(folder))
+        if earlier := finished(folder):
+            return earlier
+        drop_all_but_last(folder)  # what a kill left would lie beside the next two
+        disk.require(disk.need(settings, kind, folder).peak, disk.free_in(folder), folder)
         log.info(f"Training in {folder}.")
         with ending.caught():
             counts = train(folder)
@@ -232,6 +238,14 @@ def _run(
             result = replace(result, **_places(folder))
         storage.save(folder / RESULT, result)
         return result
+
+
+def finished(folder: Path) -> Trained | None:
+    if (folder / RESULT).exists() and (folder / "model").is_dir():
+        earlier: Trained = storage.load(folder / RESULT, Trained)
+        if earlier.model:
+            return replace(earlier, **_places(folder))
+    return None
 
 
 def _places(folder: Path) -> dict[str, str | None]:

@@ -15,19 +15,13 @@ from metaharness.evaluation.progress import duration
 from metaharness.harness.trees import write_folder
 from metaharness.report.figures import dollars
 from metaharness.types import Files
+from metaharness_rl.checkpoints import WHOLE, drop_all_but_last, last_checkpoint
 from metaharness_rl.recipe import Settings
 from metaharness_rl.results import METRICS
 
 log = logging.getLogger("metaharness")
 
-WHOLE = "whole.json"  # written last, so a checkpoint without it was cut short
 SHOWN = "loss", "eval_loss", "success", "reward", "turns", "meta_actions", "lessons", "kl"
-
-
-def last_checkpoint(out: Path) -> Path | None:
-    markers = out.glob(f"checkpoints/checkpoint-*/{WHOLE}")
-    steps = {storage.load(marker, dict[str, int])["step"]: marker.parent for marker in markers}
-    return steps[max(steps)] if steps else None
 
 
 def fit(
@@ -97,8 +91,7 @@ class _Keeper(TrainerCallback):
             syncing.whole(folder)
             storage.save(folder / WHOLE, {"step": state.global_step})
             syncing.finish()
-            for other in set(folder.parent.glob("checkpoint-*")) - {folder}:
-                shutil.rmtree(other)
+            drop_all_but_last(self._out)
 
 
 def _export(trainer: Trainer, settings: Settings, folder: Path) -> None:

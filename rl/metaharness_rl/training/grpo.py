@@ -15,10 +15,11 @@ from metaharness.evaluation.run import Run, new_run
 from metaharness.evaluation.spending import whole_ledger
 from metaharness.harness.sources import Harness, Tree, load_harness, with_memory
 from metaharness.models.local.checkpoint import Checkpoint
+from metaharness_rl.checkpoints import last_checkpoint
 from metaharness_rl.recipe import Settings
 from metaharness_rl.training import setup
 from metaharness_rl.training.chains import Chains
-from metaharness_rl.training.fitting import fit, last_checkpoint
+from metaharness_rl.training.fitting import fit
 from metaharness_rl.training.policy import Policy, Syncing, in_place
 from metaharness_rl.training.rollouts import Rollouts
 from metaharness_rl.training.rows import Group
