@@ -82,7 +82,8 @@ def vllm(monkeypatch):
         for name in loaded() + [name for name in BOUND_TO_VLLM if name in sys.modules]:
             del sys.modules[name]
 
-    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(map(str, [STAND_IN, ROOT]))):
+    paths = STAND_IN, ROOT, ROOT / "rl"
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(map(str, paths))):
         forget()
         monkeypatch.syspath_prepend(STAND_IN)
         from vllm.v1.engine.llm_engine import LLMEngine

@@ -105,7 +105,7 @@ def _export(trainer: Trainer, settings: Settings, folder: Path) -> None:
     generation.do_sample, generation.top_k = wanted.temperature > 0, None
     generation.temperature = wanted.temperature or None
     generation.top_p = wanted.top_p if wanted.temperature else None
-    weights = sharded or model.state_dict()
+    weights = _once_each(sharded or model.state_dict(), model)
     if settings.machine.device == "cuda":
         weights = {name: tensor.to("cpu", torch.bfloat16) for name, tensor in weights.items()}
     model.config.use_cache = True
@@ -115,3 +115,10 @@ def _export(trainer: Trainer, settings: Settings, folder: Path) -> None:
     model.config.save_pretrained(folder)
     assert trainer.processing_class
     trainer.processing_class.save_pretrained(folder)
+
+
+def _once_each(weights: dict[str, torch.Tensor], model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Gathering or casting makes two tensors of tied weights, and both would then be saved."""
+    names = dict(model.named_parameters(remove_duplicate=False)).keys()
+    repeats = names - dict(model.named_parameters()).keys()
+    return {name: tensor for name, tensor in weights.items() if name not in repeats}

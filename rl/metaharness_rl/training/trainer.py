@@ -37,9 +37,16 @@ CONFIG: dict[str, Any] = {
     "per_device_train_batch_size": 2,
     "ignore_data_skip": True,
     "logging_nan_inf_filter": False,
+    # For the reference model. Under FSDP, TRL would have each process spread it over every card.
+    "model_init_kwargs": {"device_map": None},
 }
 FROM_TRL = {"kl": "kl", "entropy": "entropy", "clip_ratio/region_mean": "clipped"}
 MANY_CLIPPED = 0.02
+
+
+def _not_about_init_kwargs(record: logging.LogRecord) -> bool:
+    """TRL says that it ignores them, but loads the reference model with them."""
+    return not record.getMessage().endswith("The `model_init_kwargs` will be ignored.")
 
 
 class EpisodeTrainer(GRPOTrainer):
@@ -47,6 +54,7 @@ class EpisodeTrainer(GRPOTrainer):
         self, source: Source, max_prompt_tokens: int, micro_batch_tokens: int, **trl: Any
     ) -> None:
         unused = Dataset.from_dict({"prompt": [""]})
+        logging.getLogger(GRPOTrainer.__module__).addFilter(_not_about_init_kwargs)
         super().__init__(reward_funcs=lambda **_: [], train_dataset=unused, **trl)
         for model in filter(None, (self.model, self.ref_model)):
             allow_packing(model)
