@@ -74,6 +74,16 @@ def test_its_version_and_its_servers_routes_and_fields_are_vllms(data, vllm):
     assert {f"CompletionRequest.{field}" for field in vllm_server.FIELDS} <= protocol.keys()
 
 
+def test_the_variables_that_we_set_are_vllms(data):
+    declared = (data("VLLM_SOURCE") / "vllm/envs.py").read_text()
+    files = "metaharness/models/local/backends.py", "rl/metaharness_rl/training/vllm_server.py"
+    ours = "".join((ROOT / file).read_text() for file in (*files, "docs/training.md"))
+    variables = set(re.findall(r'\b(VLLM_[A-Z0-9_]+)["=]', ours))
+    assert variables <= set(re.findall(r'"(VLLM_\w+)":', declared))
+    assert "VLLM_USE_FLASHINFER_SAMPLER" in variables
+    assert "VLLM_USE_FLASHINFER_SAMPLER: bool = True" in declared  # as the stand-in has it
+
+
 def test_its_version_is_the_gpu_extras(vllm):
     from vllm import __version__
 
