@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test retired
 .PRECIOUS: .venv/with-%
 
 demo: .venv/with-local
@@ -15,6 +15,10 @@ test: .venv/with-$(EXTRAS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# Before a release. It depends on the date, so the tests do not run it.
+retired: .venv/with-litellm
+	$(BIN)/python -m metaharness.models.retirement $$(git ls-files README.md 'docs/*.md' examples metaharness/models/families.py)
 
 .venv/with-%: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -34,7 +34,14 @@ def main() -> None:
 
     with MockServer(policy) as server, tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "metaharness", "eval", "long-bpe", "--json"]
-        command += ["--tasks", f"migration:{TURNS}", "--limit", "1", "--model", "openai/gpt-5"]
+        command += [
+            "--tasks",
+            f"migration:{TURNS}",
+            "--limit",
+            "1",
+            "--model",
+            "openai/gpt-6.2-sol",
+        ]
         place = {"cwd": folder, "env": os.environ | server.env}
         with subprocess.Popen(command, **place) as first:
             while first.poll() is None and not halfway.wait(1):

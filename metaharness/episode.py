@@ -29,7 +29,8 @@ async def run_episode(
     if refusal := too_long("The task", sum(map(len, texts))):
         raise MachineError(refusal)
     trace.write(Start(spec, brief))
-    job = Play(harness, memory, spec.seed, brief, limits.turns, limits.free_meta, spec.learning)
+    manner = limits.free_meta, spec.learning, spec.reasons
+    job = Play(harness, memory, spec.seed, brief, limits.turns, *manner)
     outcome, _ = await Doors(limits, caller, trace, environment, task_set).serve(runner, job)
     if outcome.stop == "time_limit":  # the environment may still be in a step
         outcome = replace(outcome, score=0.0)

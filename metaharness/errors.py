@@ -74,6 +74,10 @@ class ContextOverflow(BadRequest):
     """The request does not fit the model's context window."""
 
 
+class Futile(ModelError):
+    """A run's first episodes have all failed in one way."""
+
+
 class BudgetSpent(Exception):
     """The next call could pass one of the run's caps."""
 

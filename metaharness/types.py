@@ -90,6 +90,7 @@ class Reply(Record, frozen=True):
     prompt_ids: tuple[int, ...] = ()
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()  # of `token_ids`, where vLLM sampled them for training
+    refusal: str = ""  # the provider's category, where it gave one
 
     def message(self) -> Message:
         """This reply as the assistant's message in a later request."""
@@ -111,6 +112,14 @@ class Model(Protocol):
 
     @property
     def requests_per_minute(self) -> float | None: ...
+
+    @property
+    def reasons(self) -> bool:
+        """It has its own place for thinking, so a prompt asks for its action alone."""
+
+    @property
+    def binds_thinking(self) -> bool:
+        """It takes a thinking block back only after an unchanged history."""
 
     def resolve(self, wanted: Sampling) -> Sampling:
         """Merge a harness's sampling with the user's settings. `max_tokens` is then always set."""
@@ -300,6 +309,7 @@ class Play(Record, frozen=True, tag="play"):
     max_turns: int
     free_meta: bool = False
     learning: bool = False
+    reasons: bool = False
 
 
 class Learn(Record, frozen=True, tag="learn"):
@@ -341,6 +351,7 @@ class Spec(Record, frozen=True):
     limits: Limits
     learning: bool = False  # a paid `learn` will read this episode
     version: str = ""  # of the policy: the recorded replies of any other are passed over
+    reasons: bool = False  # the policy does so natively
 
 
 Stop = Literal[
@@ -352,6 +363,7 @@ Stop = Literal[
     "call_limit",
     "token_limit",
     "cost_limit",
+    "refused",
     # The harness's failures, which score zero.
     "time_limit",
     "context_overflow",
@@ -362,7 +374,7 @@ Stop = Literal[
     # The provider's or the machine's failure, which has no score.
     "errored",
 ]
-Owner = Literal["harness", "provider", "machine"]
+Owner = Literal["harness", "model", "provider", "machine"]
 
 
 class Outcome(Record, frozen=True):

@@ -1,6 +1,6 @@
 """BPE in a LangGraph graph, whose prompt holds only the last few turns and BPE's view.
 
-python examples/bpe/langgraph_loop.py gpt-5 "Find out what we are short of, and keep it."
+python examples/bpe/langgraph_loop.py gpt-6.2-sol "Find out what we are short of, and keep it."
 """
 
 import sys

@@ -1,6 +1,6 @@
 """BPE in a loop on the OpenAI SDK. Run it again, and the agent finds its state in .bpe.
 
-python examples/bpe/openai_loop.py gpt-5 "Find out what we are short of, and keep it."
+python examples/bpe/openai_loop.py gpt-6.2-sol "Find out what we are short of, and keep it."
 """
 
 import sys

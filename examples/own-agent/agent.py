@@ -13,7 +13,7 @@ messages = [
     {"role": "user", "content": sys.stdin.read()},
 ]
 for _ in range(8):
-    response = client.chat.completions.create(model="gpt-5", messages=messages, tools=[TOOL])
+    response = client.chat.completions.create(model="gpt-6.2-sol", messages=messages, tools=[TOOL])
     reply = response.choices[0].message
     if not reply.tool_calls:
         break

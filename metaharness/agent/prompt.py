@@ -1,5 +1,6 @@
 """Builds each turn's messages, by the harness's context policy."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from metaharness.agent.memory import Example
 from metaharness.agent.parsing import without_thoughts
 from metaharness.agent.state import State, Step
 from metaharness.types import Message, Reply, Solved, Tool
+
+_THOUGHT = re.compile(r"^[ \t]*<think>.*</think>[ \t]*\n", re.MULTILINE)  # a line that asks for one
 
 
 class Prompter:
@@ -38,6 +41,7 @@ class Prompter:
             turn = state.render("turn.md.j2", **(variables := variables | compacted))
         if compacted or not goes_on:
             system = state.render("system.md.j2", **variables)
+            system = _THOUGHT.sub("", system) if state.reasons else system
             self._opening = [Message("system", system)] if system else []
             self._opening += [*self._example_turns(variables), Message("user", turn)]
         messages = self._opening + [message for each in self._exchanges for message in each]
@@ -87,6 +91,7 @@ class Prompter:
             "experience": self._experience,
             "unread_lessons": 0 if "recall" in state.latest else self._matching,
             "learning": state.learning,
+            "reasons": state.reasons,
             "vars": state.settings.vars | await state.hooks.call("variables", {}, state),
         }
 

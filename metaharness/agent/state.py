@@ -134,6 +134,7 @@ class State(Context):
         self.belief = new_belief(self.settings.bpe, job.brief)
         self.progress = Progress(self.settings.bpe.max_subgoals)
         self.scratch: dict[str, Any] = {}
+        self.reasons = job.reasons
         self._free_meta = job.free_meta
 
     async def act(self, action: str | Action) -> str:

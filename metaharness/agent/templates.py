@@ -16,6 +16,7 @@ TURN_VARIABLES = frozenset(
     {"goal", "instructions", "task_type", "wants_answer", "opening", "observation", "admissible"}
     | {"history", "turn", "turns_left", "advice", "tools", "examples", "settings", "vars"}
     | {"belief", "progress", "experience", "unread_lessons", "learning", "retrieved", "summary"}
+    | {"reasons"}
 )
 CONSOLIDATION_VARIABLES = frozenset(
     {"lessons", "episodes", "pending", "task_types", "settings", "vars"}

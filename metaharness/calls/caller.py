@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from metaharness.calls.gateway import Gateway, Worst, worst_case
 from metaharness.calls.ledger import Amount, Settled
+from metaharness.calls.thinking import Thinking
 from metaharness.errors import BrokenHarness, nearest
 from metaharness.storage import Log, digest
 from metaharness.types import Price, Record, Reply, Request
@@ -68,6 +69,7 @@ class Caller:
         self.log = Log(path, paid=True)
         self._recorded = {(each.key, each.origin): each for each in recorded_in(path)}
         self._asked: Counter[str] = Counter()
+        self._thinking = Thinking()
 
     def resolve(self, request: Request) -> Request:
         """The request as it will be sent."""
@@ -96,6 +98,14 @@ class Caller:
         return await self._reply_to(replace(request, sampling=sampling))
 
     async def _reply_to(self, request: Request) -> tuple[Recorded, bool]:
+        if not self._gateway.models[request.role].binds_thinking:
+            return await self._recall_or_send(request, request)
+        sent, prefix = self._thinking.valid(request)
+        recorded, reused = await self._recall_or_send(request, sent)
+        self._thinking.add(recorded.reply, prefix)
+        return recorded, reused
+
+    async def _recall_or_send(self, request: Request, sent: Request) -> tuple[Recorded, bool]:
         identity, origin = self._gateway.identities[request.role]
         asked = digest(self._seed, identity, request)
         self._asked[asked] += 1
@@ -105,9 +115,13 @@ class Caller:
             return found, True
 
         def keep(key: str, reply: Reply, entry: Settled) -> None:
+            if sent != request:
+                reply = replace(
+                    reply, adapted=reply.adapted | {"thinking": "left out after an edit"}
+                )
             record = Recorded(key, reply, entry.usd, entry.id, self._gateway.ledger.name, origin)
             self._recorded[key, origin] = record
             self.log.append(record)
 
-        await self._gateway.send(request, int(key[:7], 16), partial(keep, key), partial(keep, ""))
+        await self._gateway.send(sent, int(key[:7], 16), partial(keep, key), partial(keep, ""))
         return self._recorded[key, origin], False

@@ -65,13 +65,14 @@ def doctor(
     recipe: Annotated[
         str | None, typer.Option(help="Also check a training recipe, and estimate its memory.")
     ] = None,
+    model: Annotated[str, typer.Option(help="Also check that this model is not retired.")] = "",
     json: Json = False,
 ) -> None:
     """Check what this machine can run."""
     from metaharness import api
     from metaharness.cli import output
 
-    checks = api.doctor(recipe)
+    checks = api.doctor(recipe, model)
     rows = ((check.name, "yes" if check.ok else "no", check.detail) for check in checks)
     output.print_json({"checks": checks}) if json else output.print_table(["", "ready", ""], rows)
 

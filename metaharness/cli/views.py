@@ -125,6 +125,12 @@ def rows(found: Sequence[Row]) -> None:
 
 
 def estimate(found: Estimate) -> None:
+    for message in found.prompt:
+        say(f"[{message.role}]", "bold")
+        say(f"{message.content}\n")
+    if found.label is not None:
+        say("[the label, which the model is not shown]", "bold")
+        say(f"{found.label}\n")
     say(
         f"{found.episodes:,} episodes: about {found.model_calls:,} calls, {found.tokens:,} tokens, "
         + figures.dollars(found.cost_usd)

@@ -20,6 +20,7 @@ from metaharness.evaluation.division import with_division
 from metaharness.harness.repository import are_tracked
 from metaharness.harness.sources import Harness
 from metaharness.models import ModelTable, load_model
+from metaharness.models.families import OPENAI
 from metaharness.options import Options
 from metaharness.sandbox import Sandbox
 from metaharness.storage import digest
@@ -49,6 +50,11 @@ class Bench:
     model_names: Sequence[str] = ()  # of the policy and the others, as the user gave them
     others: Sequence[Model] = ()  # further policies, which take turns with it
     cluster: "Cluster | None" = None
+    always_asks_for_thought: bool = False  # as a run that the first release began
+
+    @property
+    def reasons(self) -> bool:
+        return self.models["policy"].reasons and not self.always_asks_for_thought
 
     @property
     def repeats(self) -> int:
@@ -178,7 +184,7 @@ def _bind_roles(
         role, _, name = (part.strip() for part in binding.partition("="))
         if not (role and name) or role in ("policy", PROPOSER):
             raise InputError(
-                f"--role {binding} must be NAME=MODEL, such as consolidator=openai/gpt-5. "
+                f"--role {binding} must be NAME=MODEL, such as consolidator={OPENAI}. "
                 "The policy and the proposer have options of their own."
             )
         names[role] = name

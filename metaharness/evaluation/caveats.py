@@ -6,14 +6,14 @@ from metaharness.evaluation.measurement import Measurement
 
 
 def failures_of(found: Measurement) -> dict[str, int]:
-    """The episodes that the harness failed, and that scored zero, by their stop reason."""
+    """The episodes that the harness failed, or the model declined, by their stop reason."""
     return {stop: found.stops[stop] for stop in found.failures if stop != "errored"}
 
 
 def caveats_of(sides: Mapping[str, Measurement], models: int = 1) -> list[str]:
     """`sides` are by name, and played the same episodes with that many models."""
     said = [
-        f"Episodes of {name} that failed, and scored zero: {_counted(failures)}."
+        f"Episodes of {name} that failed: {_counted(failures)}."
         for name, found in sides.items()
         if (failures := failures_of(found))
     ]

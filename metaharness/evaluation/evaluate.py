@@ -137,8 +137,8 @@ async def plan_evaluation(bench: Bench, harness: Harness, memory: Tree, split: s
             f"there are {len(train)}. Lower it, or learn from the evaluated tasks with --online."
         )
     seen = count_seen(memory.files, bench.task_set, tasks)
-    episode = await rehearse(bench, harness, memory, train + tasks, "evaluation")
-    guess = estimate(bench, episode, len(tasks) * options.repeats + options.learn)
+    rehearsed = await rehearse(bench, harness, memory, train + tasks, "evaluation")
+    guess = estimate(bench, rehearsed, len(tasks) * options.repeats + options.learn)
     lessons, examples = train[: options.learn], train[options.learn :]
     return Plan(bench, harness, memory, split, tasks, lessons, examples, seen, guess)
 
@@ -186,7 +186,10 @@ def conclude(
 ) -> EvalResult:
     if ending.reason == "complete" and found.errored:
         ending = Ending("errored", found.failures["errored"])
-    score = None if found.cut else found.score  # short episodes end first, and would bias it
+    if ending.reason == "complete" and found.stops.keys() == {"refused"}:
+        ending = Ending("refused", f"The model declined every episode. {found.failures['refused']}")
+    declined = ending.reason == "refused" and found.stops.keys() == {"refused"}
+    score = None if found.cut or declined else found.score  # short episodes end first, and bias it
     result = EvalResult(
         attempted=found.scored + found.errored + found.cut,
         scored=found.scored,

@@ -43,6 +43,7 @@ class Manifest(Record, frozen=True):
     given: Given | None = None
     task_ids: str = ""  # a hash of them, with their splits
     apart: str = ""  # what else went into the folder's name
+    heeds_reasoning: bool = False  # the first release asked every model for a written thought
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -98,7 +99,10 @@ def holding(folder: Path, command: str, settings: dict[str, Any]) -> Iterator[Ma
         ) from None
     try:
         if not (folder / MANIFEST).exists():
-            storage.save(folder / MANIFEST, Manifest(secrets.token_hex(8), command, settings))
+            storage.save(
+                folder / MANIFEST,
+                Manifest(secrets.token_hex(8), command, settings, heeds_reasoning=True),
+            )
         if (manifest := read_manifest(folder)).command != command:
             raise InputError(f"{folder} holds a run of `{manifest.command}`. Choose another --out.")
         if manifest.settings != settings and _is_blank(folder):

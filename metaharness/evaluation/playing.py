@@ -50,11 +50,16 @@ async def play(
 
     async def one(side: Side, episode: Episode, version: str = "") -> Outcome:
         nonlocal failures
-        outcome = await _play_one(run.playing(*episode), side, *episode, learning, version)
+        path = trace_path(side.folder, *episode)
+        if not version and (outcome := read_outcome(path)) and outcome.score is not None:
+            run.watch.end()
+        else:
+            outcome = await _play_one(run.playing(*episode), side, *episode, learning, version)
+            run.watch.see(path, outcome)
         if outcome.rejected:
             rejected.append((side, episode))
         elif not outcome.owner and (outcome.calls or _kind(run, episode) not in run.witnesses):
-            run.witnesses[_kind(run, episode)] = trace_path(side.folder, *episode)
+            run.witnesses[_kind(run, episode)] = path
         failures = failures + 1 if outcome.owner == "provider" and not outcome.rejected else 0
         if failures >= OUTAGE:
             raise Unavailable(f"The provider keeps failing: {outcome.detail}")
@@ -168,13 +173,12 @@ async def _play_one(
     run: Run, side: Side, task: Task, repeat: int, learning: bool, version: str
 ) -> Outcome:
     path, bench = trace_path(side.folder, task, repeat), run.bench
-    if not version and (outcome := read_outcome(path)) and outcome.score is not None:
-        return outcome
     played = side.harness.hash, side.memory.hash, task, repeat, _seed(run, task, repeat)
-    spec = Spec(*played, bench.players, bench.limits, learning, version)
+    spec = Spec(*played, bench.players, bench.limits, learning, version, bench.reasons)
     attempts = CLUSTER_ATTEMPTS if bench.cluster else MACHINE_ATTEMPTS
     for _ in range(1 if bench.task_set.real else attempts):
         caller, log = _caller(run, side, task, repeat, version), new_log(path)
+        outcome: Outcome | None
         try:
             with caller.log.held_open(), log.held_open():
                 outcome = await _attempt(bench, spec, side.harness, side.memory, caller, log)

@@ -28,6 +28,7 @@ from metaharness.types import (
     GRADER,
     Brief,
     Grade,
+    Message,
     Observation,
     Record,
     Reply,
@@ -43,10 +44,11 @@ log = logging.getLogger("metaharness")
 
 EXAMPLES = 50
 TASKS_TRIED = 3
+REPLY_TOKENS, REASONING_TOKENS = 200, 1000
 ASSUMPTIONS = (
-    "A guess: it takes four bytes a token and replies of up to 200, one call for an answer, and "
-    "otherwise half the turn limit with prompts twice the first. "
-    "It leaves out the consolidator, a judge and any proposer."
+    "A guess: it takes four bytes a token and replies of up to 200, with 1,000 more for a model "
+    "that reasons; one call for an answer, and otherwise half the turn limit with prompts twice "
+    "the first. It leaves out the consolidator and a judge."
 )
 
 Subject = Literal["evaluation", "baseline", "proposal"]
@@ -58,6 +60,14 @@ class Estimate(Record, frozen=True):
     tokens: int
     cost_usd: float | None
     assumptions: str
+    prompt: tuple[Message, ...] = ()  # one task's first request, as the model would get it
+    label: str | None = None  # that task's
+
+
+class Rehearsed(Record, frozen=True):
+    episode: Amount  # a guess at one's cost
+    prompt: tuple[Message, ...] = ()
+    label: str | None = None
 
 
 class _StandIn:
@@ -65,9 +75,10 @@ class _StandIn:
 
     identity: dict[str, Any] = {}
     price = requests_per_minute = None
+    binds_thinking = False
 
-    def __init__(self, harness: Harness, brief: Brief, acts: bool) -> None:
-        blueprint = harness.blueprint
+    def __init__(self, harness: Harness, brief: Brief, acts: bool, reasons: bool) -> None:
+        blueprint, self.reasons = harness.blueprint, reasons
         self.script: list[Reply] = []
         if blueprint.settings.actions.format != "plain":
             self.script.append(Reply("<think>A rehearsal.</think>"))
@@ -114,8 +125,8 @@ def _inert(task_set: TaskSet, brief: Brief) -> TaskSet:
 
 async def rehearse(
     bench: Bench, harness: Harness, memory: Tree, tasks: Sequence[Task], of: Subject
-) -> Amount:
-    """The guessed cost of one episode. A malformed harness raises `BrokenHarness`.
+) -> Rehearsed:
+    """A malformed harness raises `BrokenHarness`.
 
     Only a search sends the environment a made-up command, and only in a proposal is every crash
     a fault: a user's own hook may rightly expect more of a reply than a placeholder gives.
@@ -134,13 +145,13 @@ async def rehearse(
 
 async def _rehearse(
     bench: Bench, harness: Harness, memory: Tree, task: Task, of: Subject
-) -> Amount:
+) -> Rehearsed:
     async with bench.task_set.open(task) as environment:
         brief = environment.brief
     if bench.task_set.real:
         bench = dataclasses.replace(bench, task_set=_inert(bench.task_set, brief))
     stand_in = _StandIn(
-        harness, brief, acts=of != "evaluation" or bool(brief.observation.admissible)
+        harness, brief, of != "evaluation" or bool(brief.observation.admissible), bench.reasons
     )
     options = dataclasses.replace(
         bench.options,
@@ -174,13 +185,14 @@ async def _rehearse(
             raise HarnessCrash(outcome.detail)
         log.warning(f"On placeholder replies, the harness ends as {outcome.stop}: {outcome.detail}")
     if not (requests := trace.requests()):
-        return Amount()
+        return Rehearsed(Amount())
     guesses = []
     for own in bench.each_policy():
         first = replace(requests[0], sampling=own.models["policy"].resolve(requests[0].sampling))
         _check_fit(own, first)
         guesses.append(_guess(own, brief, first))
-    return sum(guesses, Amount()) * (1 / len(guesses))
+    mean = sum(guesses, Amount()) * (1 / len(guesses))
+    return Rehearsed(mean, requests[0].messages, trace.outcome.label)
 
 
 def _check_fit(bench: Bench, first: Request) -> None:
@@ -199,14 +211,16 @@ def _guess(bench: Bench, brief: Brief, first: Request) -> Amount:
     model = bench.models["policy"]
     calls, growth = (1, 1) if brief.wants_answer else (max(bench.limits.turns / 2, 1), 2)
     prompt = len(msgspec.json.encode((first.messages, first.tools))) // 4 * growth
-    usage = Usage(prompt, min(200, first.sampling.max_tokens or 200))
+    reply = REPLY_TOKENS + (REASONING_TOKENS if model.reasons else 0)
+    usage = Usage(prompt, min(reply, first.sampling.max_tokens or reply))
     return Amount(model.price.cost(usage) if model.price else 0, usage.tokens, 1) * calls
 
 
-def estimate(bench: Bench, episode: Amount, episodes: int) -> Estimate:
-    whole = episode * episodes
+def estimate(bench: Bench, rehearsed: Rehearsed, episodes: int) -> Estimate:
+    whole = rehearsed.episode * episodes
     usd = whole.usd if all(each.price for each in (bench.models["policy"], *bench.others)) else None
-    return Estimate(episodes, round(whole.calls), round(whole.tokens), usd, ASSUMPTIONS)
+    counts = episodes, round(whole.calls), round(whole.tokens)
+    return Estimate(*counts, usd, ASSUMPTIONS, rehearsed.prompt, rehearsed.label)
 
 
 def total(estimates: Sequence[Estimate]) -> Estimate:
@@ -217,6 +231,8 @@ def total(estimates: Sequence[Estimate]) -> Estimate:
         sum(each.tokens for each in estimates),
         None if None in dollars else sum(filter(None, dollars)),
         ASSUMPTIONS,
+        estimates[0].prompt if estimates else (),
+        estimates[0].label if estimates else None,
     )
 
 

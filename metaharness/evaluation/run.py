@@ -1,5 +1,6 @@
 """Opens the run that a command means: a new one, or an earlier one as far as its results hold."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -28,11 +29,13 @@ from metaharness.evaluation.folder import (
     holding,
     read_manifest,
 )
+from metaharness.evaluation.futility import Watch
 from metaharness.evaluation.project import RUNS
-from metaharness.evaluation.spending import open_ledger
+from metaharness.evaluation.spending import open_ledger, replies_under
 from metaharness.harness.repository import find_repository
 from metaharness.harness.sources import Harness, Tree
 from metaharness.models.identity import agrees, without_origin
+from metaharness.models.local.model import FREE
 from metaharness.types import Task
 
 log = logging.getLogger("metaharness")
@@ -46,6 +49,7 @@ class Run:
     gateway: Gateway
     elders: Sequence[Path] = ()  # runs that differ only in their tasks, and lend their replies
     witnesses: dict[Any, Path] = field(default_factory=dict)  # answered traces, by split and policy
+    watch: Watch = field(default_factory=lambda: Watch(set()))
 
     @property
     def ledger(self) -> Ledger:
@@ -155,6 +159,8 @@ def open_run(
         )
     with holding(folder, wanted.command, wanted.settings) as old:
         _bring_up_to_date(folder, old, wanted)
+        old = _heeding_reasoning(folder, old, bench)
+        bench = dataclasses.replace(bench, always_asks_for_thought=not old.heeds_reasoning)
         private = bench.is_private(find_repository(Path.cwd()), wanted.memory.files)
         named = bench.tasks_name, (*bench.model_names,), (*options.role,), wanted.harness
         given = Given(*named, private)
@@ -165,7 +171,29 @@ def open_run(
         remember_division(bench.task_set)
         ledger = within[1] if within else open_ledger(folder, options)
         with staleness.recording_inputs(folder, bench.task_set):
-            yield new_run(old.id, folder, bench, ledger, elders)
+            run = new_run(old.id, folder, bench, ledger, elders)
+            yield dataclasses.replace(run, watch=_watch(wanted))
+
+
+def _watch(wanted: Wanted) -> Watch:
+    """A search is there to mend a baseline's form, so only a costly one is stopped for that."""
+    if wanted.command != "search":
+        return Watch()
+    free = wanted.bench.models["policy"].price == FREE
+    return Watch({"refused", "rejected", *(() if free else ["no action"])})
+
+
+def _heeding_reasoning(folder: Path, old: Manifest, bench: Bench) -> Manifest:
+    """An earlier run goes on with the prompts that it paid for, unless those were declined."""
+    if old.heeds_reasoning or not bench.reasons:
+        return old
+    if not any(each.reply.finish == "refusal" for each in replies_under(folder)):
+        return old
+    log.info(
+        "The model declined prompts that asked for a written thought, so the episodes are played "
+        f"again without. The earlier ones are in {staleness.set_aside(folder)}."
+    )
+    return replace(old, heeds_reasoning=True)
 
 
 def _bring_up_to_date(folder: Path, old: Manifest, wanted: Wanted) -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from metaharness.calls.caller import recorded_in
+from metaharness.calls.caller import Recorded, recorded_in
 from metaharness.calls.ledger import UNLIMITED, Amount, Ledger, Settled
 from metaharness.errors import InputError
 from metaharness.options import Options
@@ -26,11 +26,10 @@ def whole_ledger(folder: Path, cap: Amount = UNLIMITED, process: str = "") -> Le
     """The replies are the proof of what was paid, so the log is mended from them."""
     path = folder / "processes" / process / SPEND if process else folder / SPEND
     ledger = Ledger(path, cap, process)
-    replies = (each for file in _reply_files(folder) for each in recorded_in(file))
     with ledger.log.held_open():
         ledger.recover(
             Settled(each.call, each.usd, each.reply.usage, each.reply.version)
-            for each in replies
+            for each in replies_under(folder)
             if each.call >= 0 and each.ledger == process
         )
     return ledger
@@ -53,8 +52,9 @@ def open_ledger(folder: Path, options: Options) -> Ledger:
     return ledger
 
 
-def _reply_files(folder: Path) -> Iterator[Path]:
+def replies_under(folder: Path) -> Iterator[Recorded]:
     for name, folders, files in os.walk(folder):
         folders[:] = [each for each in folders if not each.startswith(_NO_REPLIES)]
         own = Path(name).name == "replies"
-        yield from (Path(name, each) for each in files if own or each.endswith("replies.jsonl"))
+        for file in (each for each in files if own or each.endswith("replies.jsonl")):
+            yield from recorded_in(Path(name, file))

@@ -108,6 +108,8 @@ class Doors:
                 self._leave("token_limit", detail=refusal)
             traced = replace(reply, prompt_ids=())  # they repeat the prompt; replies/ has them
             self._trace.write(Answered(call, traced, recorded.usd, reused))
+            if request.role == "policy" and reply.finish == "refusal":
+                self._leave("refused", "model", refusal_of(reply))
             if request.role == "policy" and (diagnosis := _reasoning_only(reply)):
                 self._leave("reasoning_only", "harness", diagnosis)
             return reply
@@ -196,6 +198,15 @@ def _fit_to_pass(seen: Observation) -> Observation:
     if refusal := too_long("The observation", len(seen.text)):
         seen = replace(seen, text=f"{seen.text[:TEXT]}\n[{refusal} The rest is left out.]")
     return without_keys(seen)
+
+
+def refusal_of(reply: Reply) -> str:
+    said = (
+        f"The provider's category is {reply.refusal}." if reply.refusal else "It gave no category."
+    )
+    if reply.refusal == "reasoning_extraction":
+        said += " The prompt asks the model to write out its reasoning: take that request out."
+    return f"{said} It said: {reply.text[:200]!r}." if reply.text.strip() else said
 
 
 def _reasoning_only(reply: Reply) -> str | None:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from metaharness.errors import InputError, install, nearest
+from metaharness.models import families
 from metaharness.models.hosted import chat, messages, responses
 from metaharness.models.hosted.clients import AnthropicClient, OpenAIClient
 from metaharness.models.hosted.endpoint import Endpoint
@@ -40,12 +41,17 @@ def load_model(name: str, tables: Mapping[str, ModelTable] = MappingProxyType({}
     if not rest:
         raise InputError(
             f"The model {table.model!r} needs both a prefix ({PREFIXES}) and a name, "
-            "as in 'openai/gpt-5'."
+            f"as in {families.OPENAI!r}."
         )
     if prefix not in LOADERS:
         raise InputError(
             f"Unknown prefix {prefix + '/'!r} in the model {table.model!r}. "
             + nearest(f"{prefix}/", (f"{known}/" for known in LOADERS))
+        )
+    if table.max_tokens and table.max_tokens <= (budget := families.thinking_budget(table)):
+        raise InputError(
+            f"{table.model} has a thinking budget of {budget:,} tokens, so its max_tokens, or "
+            f"--max-reply-tokens, must be more than that, and not {table.max_tokens:,}."
         )
     return LOADERS[prefix](rest, table)
 

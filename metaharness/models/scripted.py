@@ -20,6 +20,8 @@ DEFAULT_MAX_TOKENS = 256  # never enforced, but a budget reserves this much for 
 
 
 class ScriptedModel:
+    binds_thinking = False
+
     def __init__(self, name: str, table: ModelTable) -> None:
         module, _, function = name.rpartition(":")
         if not module:
@@ -33,7 +35,7 @@ class ScriptedModel:
             raise
         except (Exception, SystemExit) as error:
             raise InputError(f"{table.model} does not load: {described(error)}") from error
-        self._table = table
+        self._table, self.reasons = table, bool(table.reasons)
         source = hashlib.sha256(self._script.source).hexdigest()[:16]
         code = self._script.dependencies
         imports = digest([code.hashes[name] for name in sorted(code.modules)])[:16]

@@ -35,8 +35,9 @@ class ModelTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
         None
     )
+    reasons: bool | None = None  # natively. By default its name and its settings tell
     timeout: Positive = 600.0
-    omit: tuple[Literal["temperature", "top_p", "stop", "seed"], ...] = ()
+    omit: tuple[Literal["temperature", "top_p", "stop", "seed", "cache", "stream"], ...] = ()
     extra: dict[str, Any] = {}
 
     def __post_init__(self) -> None:

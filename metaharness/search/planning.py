@@ -3,11 +3,10 @@
 import logging
 from dataclasses import dataclass
 
-from metaharness.calls.ledger import Amount
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.provenance import count_seen
-from metaharness.evaluation.rehearsal import rehearse
+from metaharness.evaluation.rehearsal import Rehearsed, rehearse
 from metaharness.evaluation.spending import cap_of
 from metaharness.evaluation.splits import divided
 from metaharness.evaluation.statistics import sensitivity
@@ -30,7 +29,7 @@ class Plan:
     memory: Tree
     proposer: Proposer
     splits: Splits
-    episode: Amount  # a guess at one episode's cost
+    rehearsed: Rehearsed
     repeats: int
     strategy: Strategy
 
@@ -60,8 +59,8 @@ async def plan_search(bench: Bench, name: str, proposer_name: str, strategy: Str
         except InputError as error:
             log.warning(f"Proposals that hold Python will be turned down. {error}")
     with named(name):
-        episode = await rehearse(bench, baseline, memory, splits.train, "baseline")
-    plan = Plan(baseline, memory, proposer, splits, episode, bench.repeats, strategy)
+        rehearsed = await rehearse(bench, baseline, memory, splits.train, "baseline")
+    plan = Plan(baseline, memory, proposer, splits, rehearsed, bench.repeats, strategy)
     _announce(bench, plan)
     return plan
 
@@ -92,12 +91,12 @@ def _announce(bench: Bench, plan: Plan) -> None:
             "The baseline samples at temperature 0, so the attempts of --control will hardly "
             "differ. Set a temperature in the model's table."
         )
-    if option := (plan.episode * plan.candidate_episodes).over(cap):
+    if option := (plan.rehearsed.episode * plan.candidate_episodes).over(cap):
         log.warning(
             f"{option} may not cover even the baseline: about {plan.candidate_episodes} episodes. "
             "--dry-run shows the estimate."
         )
-    elif option := (plan.episode * plan.episodes(1) * RESERVE_MARGIN).over(cap):
+    elif option := (plan.rehearsed.episode * plan.episodes(1) * RESERVE_MARGIN).over(cap):
         log.warning(
             f"{option} may not cover the baseline, one candidate and the verdict: about "
             f"{plan.episodes(1)} episodes. --dry-run shows the estimate."

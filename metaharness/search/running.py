@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from metaharness import storage
 from metaharness.errors import BrokenHarness, InputError
-from metaharness.evaluation.bench import open_bench
+from metaharness.evaluation.bench import PROPOSER, open_bench
 from metaharness.evaluation.evaluate import RESULT
 from metaharness.evaluation.learning import keep_snapshot
 from metaharness.evaluation.looks import looks_to_carry
-from metaharness.evaluation.rehearsal import Estimate, estimate
+from metaharness.evaluation.rehearsal import Estimate, estimate, total
 from metaharness.evaluation.run import Wanted, fixed_settings, open_run
 from metaharness.harness.repository import find_repository
 from metaharness.harness.sources import MEMORY
@@ -25,6 +25,7 @@ from metaharness.search.loop import run_search
 from metaharness.search.planning import plan_search
 from metaharness.search.population import Population
 from metaharness.search.proposers import model_of
+from metaharness.search.proposers.builtin import PROPOSAL, estimate_proposals
 from metaharness.search.records import SearchResult
 
 log = logging.getLogger("metaharness")
@@ -112,9 +113,16 @@ def estimate_search(
             sealing=True,
         ) as bench:
             plan = await plan_search(bench, harness, proposer, strategy)
-            guess = estimate(bench, plan.episode, plan.episodes(strategy.iterations))
-            note = " It counts the longest possible race for every candidate."
-            return replace(guess, assumptions=guess.assumptions + note * bool(strategy.risk))
+            guess = estimate(bench, plan.rehearsed, plan.episodes(strategy.iterations))
+            said = [guess.assumptions]
+            if strategy.risk:
+                said.append("It counts the longest possible race for every candidate.")
+            if PROPOSER in bench.models:
+                guess = total(
+                    [guess, estimate_proposals(bench.models[PROPOSER], strategy.iterations)]
+                )
+                said.append(PROPOSAL)
+            return replace(guess, assumptions=" ".join(said))
 
     return asyncio.run(main())
 

@@ -2,15 +2,18 @@
 
 import asyncio
 import os
+import re
 import shutil
 from collections.abc import Callable
+from datetime import date
 from functools import partial
 from importlib.metadata import PackageNotFoundError, entry_points, version
+from pathlib import Path
 
 from metaharness import config
 from metaharness.environments import load_tasks
 from metaharness.errors import InputError, MachineError, install
-from metaharness.models import load_model
+from metaharness.models import families, load_model, retirement
 from metaharness.sandbox import Sandbox
 from metaharness.types import Record
 
@@ -33,8 +36,11 @@ class Check(Record, frozen=True):
     detail: str
 
 
-def doctor(recipe: str | None = None) -> list[Check]:
-    """With a training recipe, also whether its stages can run, and the memory that they take."""
+def doctor(recipe: str | None = None, model: str = "") -> list[Check]:
+    """With a training recipe, also whether its stages can run, and the memory that they take.
+
+    `model` is checked for retirement, beside those of metaharness.toml and the docs.
+    """
     training = [] if recipe is None else _recipe(recipe)
     checks: dict[str, Callable[[], str]] = {
         "git": _git,
@@ -42,6 +48,7 @@ def doctor(recipe: str | None = None) -> list[Check]:
         "sandbox": lambda: asyncio.run(_sandbox()),
         **{key: partial(_key, key) for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")},
         **{f"extra: {extra}": partial(_extra, extra) for extra in EXTRAS},
+        "retired models": partial(_retired, model),
         "ALFWorld games": lambda: f"{len(load_tasks('alfworld').tasks):,} found",
     }
     return [run_check(name, check) for name, check in checks.items()] + training
@@ -72,6 +79,14 @@ def _settings() -> str:
     prices = {name: load_model(name, tables).price for name in tables}
     models = ", ".join(name if price else f"{name} (no price)" for name, price in prices.items())
     return f"models: {models}" if models else "no model tables"
+
+
+def _retired(model: str) -> str:
+    own = Path(config.FILE).read_text(errors="replace") if Path(config.FILE).is_file() else ""
+    names = " ".join([model, re.sub("#.*", "", own), families.OPENAI, families.ANTHROPIC])
+    if found := list(retirement.retired(names, retirement.last_days(), date.today())):
+        raise InputError(" ".join(found))
+    return "none"
 
 
 async def _sandbox() -> str:

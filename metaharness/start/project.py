@@ -6,8 +6,9 @@ from metaharness import config
 from metaharness.errors import InputError
 from metaharness.harness.sources import load_harness, with_memory
 from metaharness.harness.trees import write_folder
+from metaharness.models.families import OPENAI
 
-SETTINGS = """\
+SETTINGS = f"""\
 # Defaults for the options of `eval` and `search`. An [eval] or [search] table applies to one alone.
 # tasks = "household"
 # model = "main"
@@ -15,7 +16,7 @@ SETTINGS = """\
 
 # A model with settings of its own. Use it as --model main.
 # [models.main]
-# model = "openai/gpt-5"
+# model = "{OPENAI}"
 # reasoning_effort = "low"
 # requests_per_minute = 500
 """

@@ -2,17 +2,26 @@
 
 import json
 
-from tests.mocks.script import Incoming, check, check_keys, check_range, check_tool, tokens
+from tests.mocks.script import (
+    Incoming,
+    check,
+    check_keys,
+    check_range,
+    check_tool,
+    signature,
+    tokens,
+)
 
 PARAMETERS = {
     *("max_tokens", "max_completion_tokens", "temperature", "top_p", "stop", "seed", "tools"),
     *("tool_choice", "parallel_tool_calls", "reasoning_effort", "stream", "stream_options"),
     *("logprobs", "metadata", "service_tier", "store", "user", "verbosity"),
+    "prompt_cache_options",
 }
 FIELDS = {
     "system": ({"content"}, set()),
     "user": ({"content"}, set()),
-    "assistant": (set(), {"content", "tool_calls", "reasoning_content"}),
+    "assistant": (set(), {"content", "tool_calls", "reasoning_content", "reasoning_details"}),
     "tool": ({"content", "tool_call_id"}, set()),
 }
 
@@ -31,7 +40,10 @@ def read(body):
         required, optional = FIELDS[message["role"]]
         check_keys(message, {"role", *required}, optional)
         check(message.get("tool_calls") != [], "tool_calls is empty.", "messages", "empty_array")
-        check(isinstance(message.get("content"), str) or message.get("tool_calls"), "No content.")
+        check(
+            isinstance(message.get("content"), str | list) or message.get("tool_calls"),
+            "No content.",
+        )
         if message["role"] == "tool":
             check(message["tool_call_id"] in unanswered, "A tool message answers no call.")
             unanswered.remove(message["tool_call_id"])
@@ -46,7 +58,7 @@ def read(body):
     return Incoming(
         "chat",
         body["model"],
-        [(message["role"], message.get("content") or "") for message in body["messages"]],
+        [(message["role"], _text(message.get("content") or "")) for message in body["messages"]],
         [check_tool(function["name"], function["parameters"]) for function in functions],
         body,
         body.get("max_tokens") or body.get("max_completion_tokens"),
@@ -54,12 +66,28 @@ def read(body):
     )
 
 
+def _text(content):
+    if isinstance(content, str):
+        return content
+    for part in content:
+        check_keys(part, {"type", "text"}, {"cache_control", "prompt_cache_breakpoint"})
+    return "".join(part["text"] for part in content)
+
+
 def write(answer, request):
     message = {"role": "assistant", "content": answer.text or None}
     finish = answer.finish
-    if answer.reasoning:
+    if answer.signed_after:  # as OpenRouter gives Claude's
+        signed = {
+            "text": answer.reasoning,
+            "signature": signature(answer.signed_after + answer.reasoning),
+        }
+        message["reasoning_details"] = [{"type": "reasoning.text", "index": 0, **signed}]
+    elif answer.reasoning:
         message["reasoning_content"] = answer.reasoning
-    if finish == "refusal":
+    if finish == "refusal" and not answer.text:
+        finish = "content_filter"
+    elif finish == "refusal":
         message, finish = {"role": "assistant", "content": None, "refusal": answer.text}, "stop"
     elif answer.calls:
         finish = "tool_calls" if finish == "stop" else finish
@@ -96,11 +124,23 @@ def events(reply, request):
     if calls := delta.get("tool_calls"):
         delta["tool_calls"] = [{"index": index, **call} for index, call in enumerate(calls)]
     chunk = reply | {"object": "chat.completion.chunk", "usage": None}
-    yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    for piece in _pieces(delta):
+        yield chunk | {"choices": [{"index": 0, "delta": piece, "finish_reason": None}]}
     yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
     if request.body.get("stream_options", {}).get("include_usage"):
         yield chunk | {"choices": [], "usage": reply["usage"]}
     yield "[DONE]"
+
+
+def _pieces(delta):
+    """A call's arguments and the text come in parts, after all that names them."""
+    calls, text = delta.get("tool_calls", []), delta.get("content") or ""
+    named = [call | {"function": call["function"] | {"arguments": ""}} for call in calls]
+    yield delta | {"content": text[:3] or None} | ({"tool_calls": named} if calls else {})
+    yield from [{"content": text[3:]}] * bool(text[3:])
+    for call in calls:
+        for part in (call["function"]["arguments"][:5], call["function"]["arguments"][5:]):
+            yield {"tool_calls": [{"index": call["index"], "function": {"arguments": part}}]}
 
 
 def error(failure):

@@ -3,6 +3,7 @@
 import json
 import re
 
+from tests.mocks.current import is_claude
 from tests.mocks.script import Incoming, check, check_keys, check_tool, signature, tokens
 
 PARAMETERS = {
@@ -32,14 +33,17 @@ def read(body):
     for message in body["messages"]:
         check_keys(message, {"role", "content"})
         check(message["role"] in ("user", "assistant"), "Unknown role.")
-        blocks = _blocks(message["content"])
+        blocks, older = _blocks(message["content"]), not is_claude(body["model"])
+        for block in (block for block in blocks if block["type"] == "thinking" and older):
+            check(block["signature"] == signature(block["thinking"]), "Thinking was altered.")
         check(blocks, "A message has no content.")
         results = [block for block in blocks if block["type"] == "tool_result"]
         check(blocks[: len(results)] == results, "tool_result blocks must come first.")
         answered = sorted(block["tool_use_id"] for block in results)
         check(answered == unanswered, f"Calls {unanswered} were followed by results {answered}.")
         unanswered = sorted(block["id"] for block in blocks if block["type"] == "tool_use")
-        if message is body["messages"][-2:][0] and any(i.startswith(THOUGHT) for i in unanswered):
+        last = older and message is body["messages"][-2:][0]
+        if last and any(i.startswith(THOUGHT) for i in unanswered):
             check("thinking" in blocks[0]["type"], "The last turn must begin with its thinking.")
         messages += [("tool", _text(_blocks(block.get("content") or []))) for block in results]
         if len(blocks) > len(results):
@@ -58,8 +62,6 @@ def _blocks(content):
         check_keys(block, {"type", *required}, optional)
         if block["type"] == "text":
             check(block["text"].strip(), "Text blocks must hold non-whitespace text.")
-        if block["type"] == "thinking":
-            check(block["signature"] == signature(block["thinking"]), "Thinking was altered.")
         if block["type"] == "tool_use":
             check(re.fullmatch(r"[\w-]+", block["id"]), "Invalid tool_use id.")
             check(isinstance(block["input"], dict), "input must be an object.")
@@ -70,12 +72,12 @@ def _text(blocks):
     return "\n".join(block["text"] for block in blocks if block["type"] == "text")
 
 
-def thinking(text):
-    return {"type": "thinking", "thinking": text, "signature": signature(text)}
+def thinking(text, after=""):
+    return {"type": "thinking", "thinking": text, "signature": signature(after + text)}
 
 
 def write(answer, request):
-    content = [thinking(answer.reasoning)] if answer.reasoning else []
+    content = [thinking(answer.reasoning, answer.signed_after)] if answer.reasoning else []
     if answer.text:
         content.append({"type": "text", "text": answer.text})
     stem = f"{THOUGHT if answer.reasoning else 'toolu'}_{len(request.messages)}"
@@ -92,6 +94,9 @@ def write(answer, request):
         "content": content,
         "stop_reason": "tool_use" if answer.calls and reason == "end_turn" else reason,
         "stop_sequence": None,
+        "stop_details": {"type": "refusal", "category": answer.category}
+        if reason == "refusal"
+        else None,
         "usage": {
             "input_tokens": answer.input_tokens - answer.cached_tokens - answer.cache_write_tokens,
             "cache_read_input_tokens": answer.cached_tokens,
@@ -104,7 +109,12 @@ def write(answer, request):
 
 def events(reply, request):
     usage = reply["usage"]
-    start = reply | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    start = reply | {
+        "content": [],
+        "stop_reason": None,
+        "stop_details": None,
+        "usage": usage | {"output_tokens": 1},
+    }
     yield {"type": "message_start", "message": start}
     yield {"type": "ping"}
     for index, block in enumerate(reply["content"]):
@@ -113,7 +123,7 @@ def events(reply, request):
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
-    delta = {"stop_reason": reply["stop_reason"], "stop_sequence": None}
+    delta = {name: reply.get(name) for name in ("stop_reason", "stop_sequence", "stop_details")}
     yield {
         "type": "message_delta",
         "delta": delta,

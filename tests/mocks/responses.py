@@ -19,7 +19,7 @@ __all__ = ["PARAMETERS", "error", "events", "read", "write"]
 PARAMETERS = {
     *("instructions", "max_output_tokens", "temperature", "top_p", "tools", "tool_choice"),
     *("parallel_tool_calls", "reasoning", "include", "store", "stream", "text", "metadata"),
-    *("service_tier", "truncation", "user"),
+    *("service_tier", "truncation", "user", "prompt_cache_options"),
 }
 FIELDS = {
     "message": ({"role", "content"}, {"phase"}),
@@ -51,7 +51,7 @@ def read(body):
         elif kind == "function_call_output":
             check(item["call_id"] in unanswered, "An output answers no call.")
             unanswered.remove(item["call_id"])
-            messages.append(("tool", item["output"]))
+            messages.append(("tool", _text({"role": "user", "content": item["output"]})))
         else:
             check(item["role"] in ("system", "developer", "user", "assistant"), "Unknown role.")
             messages.append((item["role"], _text(item)))
@@ -70,6 +70,8 @@ def _text(item):
         return item["content"]
     kinds = ("output_text", "refusal") if item["role"] == "assistant" else ("input_text",)
     check(all(part["type"] in kinds for part in item["content"]), "Wrong type of content.")
+    for part in item["content"] if item["role"] != "assistant" else ():
+        check_keys(part, {"type", "text"}, {"prompt_cache_breakpoint"})
     return "".join(part.get("text") or part["refusal"] for part in item["content"])
 
 

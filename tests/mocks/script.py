@@ -39,6 +39,8 @@ class Answer:
     output_tokens: int | None = None
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    category: str | None = None  # of a refusal
+    signed_after: str = ""  # what its thinking is bound to
 
 
 @dataclass

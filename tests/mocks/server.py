@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.mocks import chat, messages, responses
+from tests.mocks import chat, current, messages, responses
 from tests.mocks.script import Endless, Failure, Hangup, Raw, served
 
 PROTOCOLS = {"/v1/chat/completions": chat, "/v1/responses": responses, "/v1/messages": messages}
@@ -27,6 +27,7 @@ class MockServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.policy = policy
         self.requests, self.rejected, self.crashes = [], [], []
+        self.cache = set()
         self.heard = []  # the headers of every request, valid or not
         self.connections, self.lock = set(), threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -96,7 +97,8 @@ class Handler(BaseHTTPRequestHandler):
         if key != self.server.key:
             raise Failure(401, "authentication_error", message=f"Incorrect API key: {key}.")
         try:
-            return protocol.read(json.loads(data))
+            current.enforce(request := protocol.read(json.loads(data)))
+            return request
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise Failure(400, "invalid_request_error", message=f"Malformed: {error!r}") from error
 
@@ -119,9 +121,14 @@ class Handler(BaseHTTPRequestHandler):
         elif isinstance(outcome, Raw) and not (streaming and isinstance(outcome.body, dict)):
             self.send(outcome.status, outcome.body)
         else:
-            raw = isinstance(outcome, Raw)
-            reply = outcome.body if raw else protocol.write(served(outcome, request), request)
+            reply = (
+                outcome.body if isinstance(outcome, Raw) else self.reply(protocol, request, outcome)
+            )
             self.stream(protocol.events(reply, request)) if streaming else self.send(200, reply)
+
+    def reply(self, protocol, request, outcome):
+        answer = current.answered(served(outcome, request), request, self.server.cache)
+        return protocol.write(answer, request)
 
     def send(self, status, body, headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -49,6 +49,8 @@ def hosted(server, load, need):
     routes = {
         "chat": {"model": "openai/gpt-5"},
         "responses": {"model": "openai/gpt-5", "api": "responses"},
+        "chat-stream": {"model": "openai/gpt-5", "max_tokens": 32_000},
+        "responses-stream": {"model": "openai/gpt-5", "api": "responses", "max_tokens": 32_000},
         "anthropic": {"model": "anthropic/claude-sonnet-4-5"},
         "anthropic-stream": {"model": "anthropic/claude-sonnet-4-5", "max_tokens": 32_000},
         "litellm": {"model": "litellm/openai/gpt-4o", "base_url": f"{server.url}/v1"},
@@ -57,6 +59,8 @@ def hosted(server, load, need):
             "base_url": server.url,
         },
     }
+
+    routes["litellm-stream"] = routes["litellm"] | {"max_tokens": 16_000}
 
     def make(route, **settings):
         need("litellm" not in route or find_spec("litellm"), "pip install '.[litellm]'")

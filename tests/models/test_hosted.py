@@ -23,6 +23,7 @@ from tests.mocks import Answer, Call, Endless, Failure, Hangup, MockServer, Raw
 from tests.models.asking import GO, ask, results
 
 ROUTES = ["chat", "responses", "anthropic", "anthropic-stream", "litellm", "litellm-anthropic"]
+ROUTES += ["chat-stream", "responses-stream", "litellm-stream"]
 pytestmark = pytest.mark.parametrize("route", ROUTES)
 
 

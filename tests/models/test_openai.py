@@ -147,7 +147,6 @@ async def test_a_refusal_is_a_reply(route, hosted, server):
         ("chat", {"choices": [{"message": {"content": 7}}]}, Unavailable),
         ("chat", {"choices": [{"message": {}, "finish_reason": "error"}]}, Unavailable),
         ("responses", {"status": "failed", "error": {"code": "server_error"}}, Unavailable),
-        ("responses", {"status": "failed", "error": {"code": "invalid_prompt"}}, BadRequest),
         ("responses", {"status": "cancelled", "output": []}, Unavailable),
     ],
 )
@@ -155,6 +154,12 @@ async def test_an_error_inside_a_200_is_an_error(route, body, kind, hosted, serv
     server.policy = lambda _: Raw(body)
     with pytest.raises(kind):
         await hosted(route).complete(ask(), 0)
+
+
+async def test_a_flagged_prompt_inside_a_200_is_a_refusal(hosted, server):
+    server.policy = lambda _: Raw({"status": "failed", "error": {"code": "invalid_prompt"}})
+    reply = await hosted("responses").complete(ask(), 0)
+    assert (reply.finish, reply.refusal) == ("refusal", "invalid_prompt")
 
 
 async def test_responses_stores_nothing_and_reserves_its_least_cap(hosted, server):

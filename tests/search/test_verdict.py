@@ -75,7 +75,7 @@ def test_a_request_that_is_always_rejected_scores_zero_and_travels_with_the_verd
     result = search("say('OBEY')")
     assert (result.best.test_failures, result.baseline.test_failures) == ({"bad_request": 1}, {})
     assert result.best.test_score == 11 / 12
-    assert "of candidate 1 that failed, and scored zero: 1 bad_request" in cli("log", "s").stdout
+    assert "of candidate 1 that failed: 1 bad_request" in cli("log", "s").stdout
     paid = len(provider.requests)
     assert search("say('OBEY')") == result and len(provider.requests) == paid
 

@@ -4,30 +4,44 @@ import json
 from functools import partial
 from typing import Literal
 
-from metaharness.models.hosted.wire import APPLIED_HERE, Encoded, Json, Wire, native
+from metaharness.models.hosted import caching
+from metaharness.models.hosted.wire import APPLIED_HERE, Encoded, Json, ProviderFailed, Wire, native
 from metaharness.models.table import ModelTable
 from metaharness.types import Message, Reply, Request, Tool, ToolCall, Usage
+
+Finish = Literal["stop", "length", "refusal"]
 
 MOST_STOPS = 4
 # Servers that reason between tool calls want these back: DeepSeek, OpenRouter, and litellm for
 # Anthropic and for the Responses API. Gemini signs the calls themselves, in `extra_content`.
 ECHOED = ("reasoning_content", "reasoning_details", "thinking_blocks", "reasoning_items")
-FINISH: dict[str | None, Literal["length", "refusal"]] = {
+FINISH: dict[str | None, Finish] = {
     "length": "length",
     "content_filter": "refusal",
 }
+# OpenRouter's, DeepSeek's, Zhipu's and Gemini's words for a failure of their own.
+FAILED = {"error", "insufficient_system_resource", "network_error", "MALFORMED_RESPONSE"}
+STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 def wire(cap: str, blank_stops: bool = True) -> Wire:
     """The format, with the output cap sent under the name `cap`."""
-    return Wire(partial(_encode, cap, blank_stops), _decode)
+    return Wire(partial(_encode, cap, blank_stops), _decode, streaming=STREAMING)
 
 
 def _encode(cap: str, blank_stops: bool, request: Request, table: ModelTable, seed: int) -> Encoded:
     sampling = request.sampling
     stops = [stop for stop in sampling.stop if blank_stops or stop.strip()][:MOST_STOPS]
+    messages = [_message(message) for message in request.messages]
+    if mark := caching.mark_for(table):
+        for n in caching.recurring(request.messages):
+            if messages[n]["role"] == "tool" and table.model.startswith("litellm/"):
+                messages[n] |= mark  # which litellm puts on the result, and not inside it
+            else:
+                messages[n]["content"] = [{"type": "text", "text": messages[n]["content"], **mark}]
     body = {
-        "messages": [_message(message) for message in request.messages],
+        "messages": messages,
+        "prompt_cache_options": caching.options_for(table),
         "tools": [function(tool) for tool in request.tools] or None,
         cap: sampling.max_tokens,
         "temperature": sampling.temperature,
@@ -65,9 +79,16 @@ def _message(message: Message) -> Json:
 
 def _decode(answer: Json) -> Reply:
     choice = answer["choices"][0]
-    if choice.get("finish_reason") == "error":  # OpenRouter, when its provider fails halfway
-        raise ValueError("the reply ended in an error")
-    message = choice["message"]
+    message, reason = choice["message"], choice.get("finish_reason")
+    # OpenRouter and litellm put the provider's own words beside theirs.
+    beside = (
+        (message.get("provider_specific_fields") or {})
+        | (choice.get("provider_specific_fields") or {})
+        | choice
+    )
+    native_reason = beside.get("native_finish_reason")
+    if failed := FAILED & {reason, native_reason}:
+        raise ProviderFailed(f"its finish reason is {min(failed)}")
     calls = message.get("tool_calls") or ()
     kept = {name: message[name] for name in ECHOED if message.get(name)} | {
         call["id"]: {"extra_content": call["extra_content"]}
@@ -75,16 +96,24 @@ def _decode(answer: Json) -> Reply:
         if call.get("extra_content")
     }
     refusal = message.get("refusal")
+    finish: Finish = (
+        "refusal" if refusal or native_reason == "refusal" else FINISH.get(reason, "stop")
+    )
+    details = beside.get("stop_details") or message.get("stop_details") or {}
+    category = details.get("category") or (
+        native_reason or reason if reason == "content_filter" else ""
+    )
     return Reply(
         text=_text(message.get("content")) or refusal or "",
         calls=tuple(_call(call, index) for index, call in enumerate(calls)),
         reasoning=message.get("reasoning") or message.get("reasoning_content") or "",
-        finish="refusal" if refusal else FINISH.get(choice.get("finish_reason"), "stop"),
+        finish=finish,
         usage=_usage(answer.get("usage") or {}),
         version=answer.get("model") or "",
         native={"chat": kept} if calls and kept else None,
         prompt_ids=tuple(answer.get("prompt_token_ids") or ()),
         token_ids=_token_ids(choice),
+        refusal=category if finish == "refusal" else "",
     )
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from metaharness.models.hosted.bodies import Oversize, bounded
 from metaharness.models.hosted.endpoint import Endpoint
+from metaharness.models.hosted.streams import from_events
 from metaharness.models.hosted.wire import Json
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     import openai
 
 CONNECT_TIMEOUT = 10.0
-LONGEST_UNSTREAMED = 21_333  # tokens; the Anthropic SDK demands a stream for more
 
 
 class Client(Protocol):
@@ -83,7 +83,9 @@ class OpenAIClient:
         try:
             content = msgspec.json.encode(body)
             with bounded(httpx2):
-                return cast(Json, await self._sdk.post(self._url, content=content, cast_to=object))
+                answer = await self._sdk.post(self._url, content=content, cast_to=object)
+            streamed = body.get("stream") and isinstance(answer, str)
+            return from_events(str(answer)) if streamed else cast(Json, answer)
         except openai.APIStatusError as error:
             headers = error.response.headers
             raise self.endpoint.rejected(error.status_code, error.body, headers) from None
@@ -135,7 +137,7 @@ class AnthropicClient:
 
 
 async def _message(sdk: "anthropic.AsyncAnthropic", body: Json) -> Json:
-    if body["max_tokens"] <= LONGEST_UNSTREAMED:
+    if not body.get("stream"):
         return cast(Json, await sdk.post("/v1/messages", body=body, cast_to=object))
     async with sdk.messages.stream(
         model=body["model"], max_tokens=body["max_tokens"], messages=[], extra_body=body

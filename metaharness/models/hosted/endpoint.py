@@ -1,6 +1,7 @@
 """Where a hosted model is, and what each failure there means.
 
-Failures are classed by status, type and code. The words of a message are only ever shown.
+Failures are classed by status, type and code. The words of a message are shown, and read only for
+the name of another API.
 """
 
 import math
@@ -38,14 +39,19 @@ NO_CREDIT = {
 }
 NO_ACCESS = {"organization_on_hold", "model_not_found"}
 OVERFLOW = {"context_length_exceeded", "exceed_context_size_error"}  # the second is llama.cpp's
-UNSUPPORTED = {"unsupported_parameter", "unsupported_value"}
+UNSUPPORTED = {"unsupported_parameter", "unsupported_value", "unknown_parameter"}
+DECLINED = {  # a filter turned the prompt away
+    "invalid_prompt",
+    "bio_policy",
+    "cyber_policy",
+    "misalignment_policy_violation",
+    "content_filter",
+    "content_policy_violation",
+}
 GATEWAY_TIMEOUTS = {504, 524}
 # The status that an error stands for when it comes inside a 200: in a stream, or a failed response.
 STATUS_OF = {
     "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "bio_policy": 400,
-    "misalignment_policy_violation": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "rate_limit_error": 429,
@@ -61,6 +67,10 @@ class Unsupported(BadRequest):
     def __init__(self, message: str, parameter: str = "") -> None:  # pickle sets it later
         super().__init__(message)
         self.parameter = parameter
+
+
+class Declined(BadRequest):
+    """A refusal that came as an error. Its message is the category."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,10 @@ class Endpoint:
             f"answered {' '.join([str(status), *dict.fromkeys(labels)])}",
             error.get("message") or error.get("detail"),
         )
+        if category := next(filter(DECLINED.__contains__, labels), None):
+            return Declined(category)
+        if status in (400, 404) and "v1/responses" in cause:  # no code says so
+            return Refused(f'{cause} Set `api = "responses"` in its table in metaharness.toml.')
         started = status < 300
         if started:
             known = [STATUS_OF[label] for label in labels if label in STATUS_OF]
@@ -103,7 +117,10 @@ class Endpoint:
                 return Refused(f"{cause} Name this server's key as `key_env` in the model's table.")
             return Refused(f"{cause} The key was refused: check {self.key_env or 'its variable'}.")
         if status == 404:
-            return Refused(f"{cause} Check the model's name, and the base URL if you set one.")
+            return Refused(
+                f"{cause} Check the model's name, and the base URL if you set one. "
+                "`metaharness doctor --model NAME` says if it is retired."
+            )
         if status == 403 or NO_ACCESS.intersection(labels):
             return Refused(f"{cause} Check that this key's account may use this model.")
         if OVERFLOW.intersection(labels):

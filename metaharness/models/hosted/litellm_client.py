@@ -39,9 +39,19 @@ class LiteLLMClient:
                     timeout=self.endpoint.timeout,
                     max_retries=0,
                 )
+                if body.get("stream"):
+                    reply = self._assembled([chunk async for chunk in reply], reply)
         except Exception as error:  # its errors have no base class of their own
             raise self._failure(error, body) from None
         return dict(reply.model_dump(warnings=False))
+
+    def _assembled(self, chunks: list[Any], stream: Any) -> Any:
+        if not (stream.received_finish_reason or stream.intermittent_finish_reason):
+            raise ValueError("the stream ended early")  # litellm would call that a stop
+        reply = self._litellm.stream_chunk_builder(chunks)
+        served = (chunk._hidden_params.get("provider_response_model") for chunk in chunks)
+        reply.model = next(filter(None, served), reply.model)  # it names what was asked for
+        return reply
 
     async def close(self) -> None:
         """litellm shares its clients among all models, and closes them when the process exits."""
@@ -52,6 +62,8 @@ class LiteLLMClient:
         import httpx2
 
         litellm, chain = self._litellm, causes(error)
+        if any(isinstance(cause, Oversize) for cause in chain):
+            return self.endpoint.lost(error)
         for cause in reversed(chain):
             if isinstance(cause, httpx.HTTPStatusError | httpx2.HTTPStatusError):
                 answer = cause.response
@@ -62,9 +74,7 @@ class LiteLLMClient:
                     if full and type(failure) is BadRequest
                     else failure
                 )
-        if any(
-            isinstance(cause, aiohttp.ClientError | litellm.Timeout | Oversize) for cause in chain
-        ):
+        if any(isinstance(cause, aiohttp.ClientError | litellm.Timeout) for cause in chain):
             return self.endpoint.lost(error)
         cause_and_fix = self.endpoint.say("was refused by litellm", error) + (
             " Check the route, its provider's key variable, and the settings in its table."
@@ -101,5 +111,7 @@ def _import_litellm() -> Any:
 def _body(answer: Any) -> Any:
     try:
         return answer.json()
+    except RuntimeError:  # a stream's, which was never read
+        return answer.reason_phrase
     except ValueError:
         return answer.text

@@ -5,6 +5,7 @@ from itertools import groupby, takewhile
 from typing import Literal
 
 from metaharness.errors import ContextOverflow
+from metaharness.models.hosted.caching import ANTHROPIC, CACHE
 from metaharness.models.hosted.wire import APPLIED_HERE, OMITTED, Encoded, Json, Wire, native
 from metaharness.models.table import ModelTable
 from metaharness.types import Message, Reply, Request, ToolCall, Usage
@@ -28,8 +29,9 @@ def _encode(request: Request, table: ModelTable, seed: int) -> Encoded:
     opening = list(takewhile(lambda message: message.role == "system", request.messages))
     system = [block for message in opening for block in _text_blocks(message.content)]
     turns = _turns(request.messages[len(opening) :])
-    _mark_for_cache(system)
-    _mark_for_cache(_recurring(turns))
+    if CACHE not in table.omit:
+        _mark_for_cache(system)
+        _mark_for_cache(_recurring(turns))
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
@@ -111,7 +113,7 @@ def _recurring(turns: list[Json]) -> list[Json]:
 
 def _mark_for_cache(blocks: list[Json]) -> None:
     if blocks and blocks[-1]["type"] not in THINKING:
-        blocks[-1] = blocks[-1] | {"cache_control": {"type": "ephemeral"}}
+        blocks[-1] = blocks[-1] | ANTHROPIC
 
 
 def _decode(answer: Json) -> Reply:
@@ -143,7 +145,13 @@ def _decode(answer: Json) -> Reply:
         ),
         version=answer.get("model") or "",
         native={"messages": blocks} if any(b["type"] in THINKING for b in blocks) else None,
+        refusal=_category(answer) if finish == "refusal" else "",
     )
+
+
+def _category(answer: Json) -> str:
+    reason = answer["stop_reason"]
+    return str((answer.get("stop_details") or {}).get("category") or reason.removeprefix("refusal"))
 
 
 def _plain(block: Json) -> Json:

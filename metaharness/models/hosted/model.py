@@ -9,9 +9,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from metaharness.errors import Unavailable
+from metaharness.models import families
+from metaharness.models.hosted.caching import CACHE
 from metaharness.models.hosted.clients import Client
-from metaharness.models.hosted.endpoint import Unsupported
-from metaharness.models.hosted.wire import APPLIED_HERE, OMITTED, Json, Wire
+from metaharness.models.hosted.endpoint import Declined, Unsupported
+from metaharness.models.hosted.wire import APPLIED_HERE, OMITTED, Json, ProviderFailed, Wire
 from metaharness.models.prices import list_price
 from metaharness.models.stops import before_stop
 from metaharness.models.table import ModelTable
@@ -21,6 +24,7 @@ log = logging.getLogger("metaharness")
 
 DEFAULT_MAX_TOKENS = 8192  # reasoning counts against it
 TOKENS_A_TIMEOUT = 16_384  # a whole call may take `timeout`, and as long again for each of these
+LONGEST_UNSTREAMED = DEFAULT_MAX_TOKENS  # a longer call would leave its connection silent too long
 BYTES_PER_TOKEN = 3  # English has about four, so an estimate errs high
 CAPS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 INSTEAD = CAPS | {
@@ -28,6 +32,8 @@ INSTEAD = CAPS | {
     "top_p": OMITTED,
     "seed": OMITTED,
     "include": OMITTED,
+    "stream": OMITTED,
+    "stream_options": OMITTED,
     "stop": APPLIED_HERE,
     "stop_sequences": APPLIED_HERE,
 }
@@ -40,7 +46,12 @@ class HostedModel:
         self._refused: set[str] = set(table.omit)
         if "stop" in table.omit:
             self._refused.add("stop_sequences")
+        if "stream" in table.omit:
+            self._refused.add("stream_options")
         self._warned: set[str] = set()
+        self.reasons, self.binds_thinking = families.reasons(table), families.binds_thinking(table)
+        self._budget = families.thinking_budget(table)
+        self._encoded_as = table  # less the cache's marks, once the server has refused them
 
     @property
     def identity(self) -> Mapping[str, Any]:
@@ -58,16 +69,34 @@ class HostedModel:
         return self._table.requests_per_minute
 
     def resolve(self, wanted: Sampling) -> Sampling:
+        """Where a limit would not clear the thinking budget, it is on top of it."""
         sampling = self._table.resolve(wanted, DEFAULT_MAX_TOKENS)
-        return replace(sampling, max_tokens=max(_cap(sampling), self._wire.least_max_tokens))
+        cap = max(_cap(sampling), self._wire.least_max_tokens)
+        if cap <= self._budget:
+            cap = min(cap + self._budget, self._table.max_tokens or cap + self._budget)
+        return replace(sampling, max_tokens=cap)
 
     async def complete(self, request: Request, seed: int) -> Reply:
         request = replace(request, sampling=self.resolve(request.sampling))
-        encoded = self._wire.encode(request, self._table, seed)
+        try:
+            return await self._complete(request, seed)
+        except Declined as error:
+            return Reply("", finish="refusal", refusal=str(error))
+        except Unsupported as error:
+            if CACHE not in error.parameter:
+                raise
+            self._warn("takes no marks for its cache, so they are omitted")
+            self._encoded_as = replace(self._table, omit=(*self._table.omit, "cache"))
+            return await self._complete(request, seed)
+
+    async def _complete(self, request: Request, seed: int) -> Reply:
+        encoded = self._wire.encode(request, self._encoded_as, seed)
         for parameter, instead in encoded.adapted.items():
             if instead == OMITTED:
                 self._warn(f"is not sent a harness's {parameter}; set it in the model's table")
         body = {name: value for name, value in encoded.body.items() if value is not None}
+        if _cap(request.sampling) > LONGEST_UNSTREAMED:
+            body |= self._wire.streaming
         seconds = self._table.timeout * (1 + _cap(request.sampling) / TOKENS_A_TIMEOUT)
         try:
             async with asyncio.timeout(seconds):
@@ -92,7 +121,7 @@ class HostedModel:
                 name = error.parameter
                 if name not in INSTEAD or name not in body or name in adapted:
                     raise
-                self._refused.add(name)
+                self._refused |= {name, "stream_options"} if name == "stream" else {name}
                 instead = f"sent as {CAPS[name]}" if name in CAPS else INSTEAD[name]
                 self._warn(f"does not take {name}, so it is {instead}")
 
@@ -103,6 +132,8 @@ class HostedModel:
         try:
             # A struct checks its types only when it is converted to.
             reply = msgspec.convert(msgspec.to_builtins(self._wire.decode(answer)), Reply)
+        except ProviderFailed as error:
+            raise Unavailable(endpoint.say("gave up on its reply", error), billable=True) from None
         except (LookupError, TypeError, AttributeError, ValueError, msgspec.ValidationError):
             raise endpoint.malformed(answer) from None
         return reply
@@ -113,6 +144,8 @@ class HostedModel:
         if usage.output_tokens > cap:
             self._warn("wrote more than max_tokens allows")
         written = reply.text + reply.reasoning + "".join(c.name + c.arguments for c in reply.calls)
+        if reply.finish == "refusal" and not (usage.tokens or written):  # some are free
+            return reply
         if usage.input_tokens <= 0 or (usage.output_tokens <= 0 and written):
             self._warn("reports no usage, so its tokens are estimated from the text")
             prompt = msgspec.json.encode((request.messages, request.tools))

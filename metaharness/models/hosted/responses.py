@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from metaharness.models.hosted import caching
 from metaharness.models.hosted.wire import APPLIED_HERE, Encoded, Json, Wire, native
 from metaharness.models.table import ModelTable
 from metaharness.types import Message, Reply, Request, ToolCall, Usage
@@ -19,8 +20,14 @@ def _encode(request: Request, table: ModelTable, seed: int) -> Encoded:
         }
         for tool in request.tools
     ]
+    items = list(map(_items, request.messages))
+    if caching.mark_for(table) is caching.OPENAI:
+        for (item,) in (items[n] for n in caching.recurring(request.messages)):
+            name = "output" if "output" in item else "content"
+            item[name] = [{"type": "input_text", "text": item[name], **caching.OPENAI}]
     body = {
-        "input": [item for message in request.messages for item in _items(message)],
+        "input": [item for own in items for item in own],
+        "prompt_cache_options": caching.options_for(table),
         "tools": tools or None,
         "max_output_tokens": sampling.max_tokens,
         "temperature": sampling.temperature,
@@ -73,6 +80,7 @@ def _decode(answer: Json) -> Reply:
         ),
         version=answer.get("model") or "",
         native={"responses": items} if whole and worth_keeping else None,
+        refusal="content_filter" if _filtered(answer) else "",
     )
 
 
@@ -92,12 +100,15 @@ def _calls(items: list[Json]) -> tuple[ToolCall, ...]:
     )
 
 
+def _filtered(answer: Json) -> bool:
+    return (answer.get("incomplete_details") or {}).get("reason") == "content_filter"
+
+
 def _finish(answer: Json) -> Literal["stop", "length", "refusal"]:
     status = answer.get("status") or "completed"
     if status not in ("completed", "incomplete"):
         raise ValueError(f"the response is {status}")
-    filtered = (answer.get("incomplete_details") or {}).get("reason") == "content_filter"
-    if filtered or any(part["type"] == "refusal" for part in _parts(answer["output"])):
+    if _filtered(answer) or any(part["type"] == "refusal" for part in _parts(answer["output"])):
         return "refusal"
     return "length" if status == "incomplete" else "stop"
 

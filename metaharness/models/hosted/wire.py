@@ -24,6 +24,11 @@ class Wire:
     encode: Callable[[Request, ModelTable, int], Encoded]  # the last argument is the seed
     decode: Callable[[Json], Reply]
     least_max_tokens: int = 1
+    streaming: Json = field(default_factory=lambda: {"stream": True})  # added to a long call
+
+
+class ProviderFailed(Exception):
+    """A reply's finish reason reports the provider's own failure."""
 
 
 def native(message: Message, wire_name: str) -> Any:

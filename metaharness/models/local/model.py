@@ -2,16 +2,19 @@
 
 import asyncio
 import hashlib
+import json
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from metaharness import storage
 from metaharness.errors import InputError, nearest
+from metaharness.models import families
 from metaharness.models.local.backends import Backend, with_transformers
 from metaharness.models.local.worker import Worker
 from metaharness.models.prices import PriceTable
@@ -21,12 +24,17 @@ from metaharness.types import Price, Reply, Request, Sampling
 if TYPE_CHECKING:
     from metaharness.models.local.engine import Engine
 
-DEFAULT_MAX_TOKENS = 256
+DEFAULT_MAX_TOKENS, THINKING_TOKENS = 256, 8192
+THINKING = "enable_thinking"
+CLOSED_BY_DEFAULT = f"{THINKING} | default(false)"  # as training writes it into a template
+MANNER = "manner.json"  # in a trained model's folder: whether its data had a written thought
 FREE = PriceTable(input=0, output=0)
 TEMPLATE_OPTIONS = "chat_template_kwargs"  # vLLM's name for them
 
 
 class LocalModel:
+    binds_thinking = False
+
     def __init__(
         self, source: str | Path, table: ModelTable, backend: Backend = with_transformers
     ) -> None:
@@ -53,7 +61,20 @@ class LocalModel:
         return self._table.requests_per_minute
 
     def resolve(self, wanted: Sampling) -> Sampling:
-        return self._table.resolve(wanted, DEFAULT_MAX_TOKENS)
+        return self._table.resolve(wanted, THINKING_TOKENS if self._thinks else DEFAULT_MAX_TOKENS)
+
+    @cached_property
+    def reasons(self) -> bool:
+        if isinstance(self._source, Path) and self._table.reasons is None:
+            return folder_reasons(self._source)
+        return families.reasons(self._table)
+
+    @cached_property
+    def _thinks(self) -> bool:
+        """Whether its template leaves the block open, so that a reply needs room for a thought."""
+        baked = isinstance(self._source, Path) and CLOSED_BY_DEFAULT in _template(self._source)
+        options = self._table.extra.get(TEMPLATE_OPTIONS, {})
+        return self.reasons and bool(options.get(THINKING, not baked))
 
     async def complete(self, request: Request, seed: int) -> Reply:
         request = replace(request, sampling=self.resolve(request.sampling))
@@ -72,6 +93,27 @@ class LocalModel:
         opening = self._backend(self._source, self._table.model)
         checkpoint, new_sampler = self._loaded.enter_context(opening)
         return Engine(checkpoint, new_sampler, self._table.extra.get(TEMPLATE_OPTIONS, {}))
+
+
+def written_thought(folder: Path) -> bool | None:
+    """Of a model that was trained here. The first release always asked for one."""
+    if (folder / MANNER).is_file():
+        return bool(storage.load(folder / MANNER, dict[str, bool])["written_thought"])
+    return True if (folder.parent / "run.json").is_file() else None
+
+
+def folder_reasons(folder: Path) -> bool:
+    """A trained model is asked as its data asked."""
+    written = written_thought(folder)
+    return "<think>" in _template(folder) if written is None else not written
+
+
+def _template(folder: Path) -> str:
+    if (own := folder / "chat_template.jinja").is_file():
+        return own.read_text("utf-8")
+    with suppress(OSError, ValueError):  # loading it will say what is wrong
+        return str(json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template"))
+    return ""
 
 
 def _fingerprint(folder: Path) -> str:

@@ -5,8 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from metaharness.calls.caller import Caller
-from metaharness.errors import BadRequest
+from metaharness.errors import BadRequest, Refused
 from metaharness.evaluation.bench import PROPOSER
+from metaharness.evaluation.rehearsal import Estimate
+from metaharness.host.doors import refusal_of
 from metaharness.search.prompting import PROMPTS
 from metaharness.search.proposers import tools
 from metaharness.search.proposers.editing import ACCEPTED
@@ -14,14 +16,24 @@ from metaharness.search.proposers.protocol import GaveUp
 from metaharness.search.workspace import Workspace
 from metaharness.traces.events import Answered, Start
 from metaharness.traces.writer import TraceWriter
-from metaharness.types import Message, Model, Reply, Request, Sampling
+from metaharness.types import Message, Model, Reply, Request, Sampling, Usage
 
 MAX_TURNS = 60
 MAX_IDLE_TURNS = 3
-REPLY_TOKENS = 16_000
+REPLY_TOKENS = 16_000  # unless the model's table has a `max_tokens`
 CONTEXT_CHARS = 400_000  # of tool results; halved whenever the model finds a request too long
 LEAST_CONTEXT_CHARS = 2_000
 DROPPED = "[This result was dropped to save room. Ask again if you need it.]"
+PROPOSAL = (
+    "A proposal is taken to be 20 calls, each of 50,000 tokens in, nine tenths of them cached, and "
+    "1,500 out."
+)
+
+
+def estimate_proposals(model: Model, count: int) -> Estimate:
+    call, calls = Usage(50_000, 1500, cached_tokens=45_000, cache_write_tokens=5000), 20 * count
+    usd = model.price.cost(call) * calls if model.price else None
+    return Estimate(0, calls, call.tokens * calls, usd, PROPOSAL)
 
 
 class BuiltIn:
@@ -44,6 +56,9 @@ class BuiltIn:
         idle = 0
         for turns_left in reversed(range(MAX_TURNS)):
             reply = await chat.ask()
+            if reply.finish == "refusal":  # at the first call, every later proposal would be too
+                error = Refused if turns_left == MAX_TURNS - 1 else GaveUp
+                raise error(f"The proposer's model declined. {refusal_of(reply)}")
             if reply.finish == "length":  # a call may be cut off in the middle of a file
                 chat.messages += [
                     Message("assistant", "[cut off]"),
@@ -62,7 +77,10 @@ class BuiltIn:
                     chat.messages.append(Message("user", prompts.hurry))
             idle = idle + 1 if reply.finish == "length" or not reply.calls else 0
             if idle == MAX_IDLE_TURNS:
-                raise GaveUp(f"{idle} replies in a row were cut off or called no tool.")
+                raise GaveUp(
+                    f"{idle} replies in a row were cut off or called no tool. `max_tokens` in the "
+                    "model's table raises the limit of a reply."
+                )
         raise GaveUp(f"Nothing valid was submitted in {MAX_TURNS} turns.")
 
 
@@ -71,6 +89,7 @@ class _Conversation:
         run = workspace.population.run
         self.messages = messages
         self._room = CONTEXT_CHARS
+        self._limit = run.bench.models[PROPOSER].identity.get("max_tokens", REPLY_TOKENS)
         self._calls, self._tools = 0, tools.schemas(workspace)
         seed = run.bench.options.seed + workspace.number
         self._caller = Caller(
@@ -82,7 +101,7 @@ class _Conversation:
     async def ask(self) -> Reply:
         while True:
             self._make_room()
-            request = Request(tuple(self.messages), self._tools, Sampling(REPLY_TOKENS), PROPOSER)
+            request = Request(tuple(self.messages), self._tools, Sampling(self._limit), PROPOSER)
             request = self._caller.resolve(request)
             self._calls += 1
             self._trace.request(self._calls, request)

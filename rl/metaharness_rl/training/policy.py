@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from metaharness.models import ModelTable
+from metaharness.models import ModelTable, load_model
 from metaharness.models.local.checkpoint import Checkpoint
 from metaharness.models.local.engine import Engine
 from metaharness.models.local.generation import Decoder
@@ -35,7 +35,7 @@ class Policy:
     vocabulary, since that is the distribution whose gradient is taken.
     """
 
-    price, requests_per_minute = FREE, None
+    price, requests_per_minute, binds_thinking = FREE, None, False
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class Policy:
         update: int,
     ) -> None:
         self.identity = {"model": "in training", "update": update}
+        self.reasons = load_model(f"local/{settings.model}").reasons
         self._table = ModelTable(
             "in training",
             max_tokens=settings.max_reply_tokens,

@@ -1,0 +1,62 @@
+"""Stops a run whose first episodes all fail in one way, before it pays for the rest."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from metaharness.errors import Futile, Refused
+from metaharness.labels import fold
+from metaharness.traces.events import Answered
+from metaharness.traces.reader import Trace, read_trace
+from metaharness.types import Outcome
+
+# The episodes that show it, for each way of failing. A weak model may miss the form a few times.
+ENOUGH = {"refused": 8, "rejected": 8, "no action": 16, "no label": 16}
+GO_ON = "The same command plays the rest."
+SAID = {
+    "refused": "The model declined the first {count} episodes. {detail} " + GO_ON,
+    "rejected": "The first call of each of the first {count} episodes drew a 400: {detail}",
+    "no action": "No reply in the first {count} episodes held an action. The last was {reply!r}. "
+    + GO_ON,
+    "no label": "No answer in the first {count} episodes was a label. The last was {reply!r}. "
+    + GO_ON,
+}
+
+
+@dataclass
+class Watch:
+    """It ends at the first episode that goes otherwise, or that an earlier command has scored."""
+
+    ways: set[str] = field(default_factory=lambda: set(ENOUGH))
+    count: int = 0
+
+    def end(self) -> None:
+        self.ways.clear()
+
+    def see(self, path: Path, outcome: Outcome) -> None:
+        if not self.ways or (outcome.score is None and not outcome.rejected):
+            return
+        trace = read_trace(path)
+        self.ways &= {_way_of(trace, outcome)}
+        self.count += 1
+        for way in self.ways:
+            if self.count >= ENOUGH[way]:
+                replies = [e.reply.text[-200:] for e in trace.events if isinstance(e, Answered)]
+                said = SAID[way].format(
+                    count=self.count, detail=outcome.detail, reply="".join(replies[-1:])
+                )
+                raise (Refused if way == "refused" else Futile)(said)
+
+
+def _way_of(trace: Trace, outcome: Outcome) -> str:
+    brief, actions = trace.start.brief, [action for action, _ in trace.steps()]
+    if outcome.stop == "refused":
+        return "refused"
+    if outcome.rejected:
+        return "" if outcome.calls else "rejected"
+    if outcome.score or not (brief and outcome.calls):
+        return ""
+    if outcome.stop == "reasoning_only" or (actions and all(a.kind == "invalid" for a in actions)):
+        return "no action"
+    labels = set(map(fold, brief.observation.admissible)) if brief.wants_answer else set()
+    answers = [action.text for action in actions if action.kind == "command"]
+    return "no label" if labels and answers and fold(answers[-1]) not in labels else ""

@@ -1,0 +1,95 @@
+"""The rules of today's models, on any protocol, from their SDKs' types and their makers' docs.
+
+Claude from 5 on thinks by default, declines to write its reasoning out, and binds a thinking block
+to all that came before it. It and GPT from 5.6 on cache only what is marked.
+"""
+
+import json
+import re
+from dataclasses import replace
+
+from tests.mocks.script import Answer, check, signature, tokens
+
+MARKS = "cache_control", "prompt_cache_breakpoint"
+LEAST_CACHED, LOOK_BACK = 1024, 20  # tokens; and blocks, for Claude
+
+
+def is_claude(model):
+    return bool(re.search(r"claude-[a-z]+-[5-9]", model))
+
+
+def is_gpt(model):
+    return bool(re.search(r"gpt-(5\.[6-9]|6)", model))
+
+
+def _turns(body):
+    """Each a list of (a block without its mark, whether it had one)."""
+    yield [(body.get("tools"), False)]
+    system = [{"role": "system", "content": body["system"]}] if "system" in body else []
+    for message in (*system, *body.get("messages", body.get("input"))):
+        content = message.get("content") or message.get("output") or []
+        blocks = [{"text": content}] if isinstance(content, str) else content
+        rest = {k: v for k, v in message.items() if k not in ("content", "output")}
+        own = [
+            (
+                {k: v for k, v in b.items() if k not in (*MARKS, "type")},
+                not b.keys().isdisjoint(MARKS),
+            )
+            for b in blocks
+        ]
+        yield [(rest, False), *own]
+
+
+def _text(blocks):
+    return "".join(json.dumps(block, sort_keys=True) for block, _ in blocks)
+
+
+def prefix_of(body):
+    return "".join(map(_text, _turns(body)))
+
+
+def enforce(request):
+    body, before = request.body, ""
+    budget = body.get("thinking", {}).get("budget_tokens", 0)
+    check(budget < (request.max_tokens or 1), "`max_tokens` must be greater than `budget_tokens`.")
+    if is_gpt(request.model) and request.protocol == "chat" and request.tools:
+        message = (
+            "Function tools with reasoning_effort are not supported. Please use /v1/responses."
+        )
+        check(body.get("reasoning_effort") == "none", message, "reasoning_effort")
+    for turn in _turns(body) if is_claude(request.model) else ():
+        blocks = [block for block, _ in turn if isinstance(block, dict)]
+        for each in (*blocks, *(d for b in blocks for d in b.get("reasoning_details", ()))):
+            if "signature" in each:
+                bound = each["signature"] == signature(
+                    before + each.get("thinking", each.get("text"))
+                )
+                check(bound, "Invalid `signature`. The block is bound to a different conversation.")
+        before += _text(turn)
+
+
+def answered(answer, request, cache):
+    """`answer` has been served. `cache` is the server's set of prefixes."""
+    if is_claude(request.model) and answer.finish != "refusal":
+        if any("<think>" in text for role, text in request.messages if role != "tool"):
+            counts = {"input_tokens": answer.input_tokens, "output_tokens": 1}
+            return Answer(
+                finish="refusal", category="reasoning_extraction", version=answer.version, **counts
+            )
+        thought = answer.reasoning or "Let me see."
+        answer = replace(answer, reasoning=thought, signed_after=prefix_of(request.body))
+    if not (is_claude(request.model) or is_gpt(request.model)):
+        return answer
+    blocks = [block for turn in _turns(request.body) for block in turn]
+    marks = [n for n, (_, marked) in enumerate(blocks, 1) if marked]
+    sought = {n - back for n in marks for back in range(min(LOOK_BACK, n))}
+    if is_gpt(request.model):
+        implicit = request.body.get("prompt_cache_options", {}).get("mode") != "explicit"
+        sought = marks = marks + [len(blocks)] * implicit
+    prefixes = {n: request.model + _text(blocks[:n]) for n in sought}
+    read = max((tokens(p) for p in prefixes.values() if signature(p) in cache), default=0)
+    written = [prefixes[n] for n in marks[-4:] if tokens(prefixes[n]) >= LEAST_CACHED]
+    cache.update(map(signature, written))
+    wrote = max([read, *map(tokens, written)]) - read
+    whole = tokens(request.model + _text(blocks))
+    return replace(answer, input_tokens=whole, cached_tokens=read, cache_write_tokens=wrote)
