@@ -14,7 +14,8 @@ ENOUGH = {"refused": 8, "rejected": 8, "no action": 16, "no label": 16}
 GO_ON = "The same command plays the rest."
 SAID = {
     "refused": "The model declined the first {count} episodes. {detail} " + GO_ON,
-    "rejected": "The first call of each of the first {count} episodes drew a 400: {detail}",
+    "rejected": "The first call of each of the first {count} episodes drew a 400: {detail} "
+    "The server answers a trivial request, so look at the harness's prompt and tools.",
     "no action": "No reply in the first {count} episodes held an action. The last was {reply!r}. "
     + GO_ON,
     "no label": "No answer in the first {count} episodes was a label. The last was {reply!r}. "

@@ -13,7 +13,12 @@ from metaharness.evaluation.evaluate import estimate_eval
 from metaharness.evaluation.rehearsal import ASSUMPTIONS, Estimate, total
 from metaharness.harness.sources import load_harness
 from metaharness.models import ModelTable
-from metaharness.models.local.model import TEMPLATE_OPTIONS
+from metaharness.models.local.model import (
+    MANNER,
+    TEMPLATE_OPTIONS,
+    template_options,
+    written_thought,
+)
 from metaharness.options import Options
 from metaharness.storage import digest
 from metaharness_rl import disk, preflight, stages
@@ -61,12 +66,15 @@ def evaluated_model(row: Row) -> Players:
     if row.frozen:
         return row.frozen
     prefix = "local" if preflight.with_sampler(row).machine.sampler == "transformers" else "vllm"
+    folder = Path(model := stages.located(row).model)
+    written = (folder / MANNER).is_file() and bool(written_thought(folder))
+    template = template_options(row.template, written)
     own = ModelTable(
-        f"{prefix}/{stages.located(row).model}",
+        f"{prefix}/{model}",
         max_tokens=row.max_reply_tokens,
         temperature=row.evaluation.temperature,
         top_p=row.evaluation.top_p,
-        extra={TEMPLATE_OPTIONS: row.template} if row.template else {},
+        extra={TEMPLATE_OPTIONS: template} if template else {},
     )
     return {POLICY: row.executor, CONSOLIDATOR: own} if row.executor else own
 

@@ -298,3 +298,20 @@ def test_a_retired_model_is_found_by_its_date(need, project):
     )
     (check,) = (each for each in api.doctor(model=gone) if each.name == "retired models")
     assert not check.ok and f"{gone} was retired on" in check.detail
+
+
+@pytest.mark.parametrize(("model", "calls"), [(GPT, 0), (CLAUDE, 4)])
+def test_a_run_of_the_first_release_keeps_its_prompts_unless_they_were_declined(
+    provider, model, calls
+):
+    provider.policy, tasks = lambda request: "<action>win</action>", environment("game")
+    Path("metaharness.toml").write_text(f'[models.m]\nmodel = "{model}"\nreasons = false')
+    run("react", tasks, "m", out="run", repeats=4, budget_calls=2)
+    edit("metaharness.toml", "reasons = false", "")
+    manifest = json.loads(Path("run/run.json").read_text())
+    del manifest["heeds_reasoning"]
+    for each in (manifest["settings"]["model"], *manifest["settings"]["role"].values()):
+        del each["reasons"]
+    Path("run/run.json").write_text(json.dumps(manifest))
+    assert run("react", tasks, "m", out="run", repeats=4).score == 1
+    assert sum("<think>" not in request.text for request in provider.requests) == calls

@@ -72,9 +72,10 @@ class LocalModel:
     @cached_property
     def _thinks(self) -> bool:
         """Whether its template leaves the block open, so that a reply needs room for a thought."""
-        baked = isinstance(self._source, Path) and CLOSED_BY_DEFAULT in _template(self._source)
+        template = _template(self._source) if isinstance(self._source, Path) else "<think>"
         options = self._table.extra.get(TEMPLATE_OPTIONS, {})
-        return self.reasons and bool(options.get(THINKING, not baked))
+        left_open = options.get(THINKING, CLOSED_BY_DEFAULT not in template)
+        return self.reasons and "<think>" in template and bool(left_open)
 
     async def complete(self, request: Request, seed: int) -> Reply:
         request = replace(request, sampling=self.resolve(request.sampling))
@@ -100,6 +101,11 @@ def written_thought(folder: Path) -> bool | None:
     if (folder / MANNER).is_file():
         return bool(storage.load(folder / MANNER, dict[str, bool])["written_thought"])
     return True if (folder.parent / "run.json").is_file() else None
+
+
+def template_options(options: Mapping[str, Any], written: bool) -> dict[str, Any]:
+    """A model that writes its thought must not find the block for it already closed."""
+    return {name: value for name, value in options.items() if not (written and name == THINKING)}
 
 
 def folder_reasons(folder: Path) -> bool:

@@ -13,6 +13,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState
 from metaharness import storage, syncing
 from metaharness.evaluation.progress import duration
 from metaharness.harness.trees import write_folder
+from metaharness.models.local.model import MANNER
 from metaharness.report.figures import dollars
 from metaharness.types import Files
 from metaharness_rl.checkpoints import WHOLE, drop_all_but_last, last_checkpoint
@@ -28,10 +29,14 @@ def fit(
     trainer: Trainer,
     settings: Settings,
     out: Path,
+    written: bool,
     harness: Callable[[], Files],
     spent: Callable[[], float] = float,
 ) -> None:
-    """`harness` gives the files that belong beside the weights as they stand."""
+    """`harness` gives the files that belong beside the weights as they stand.
+
+    `written` is whether the prompts ask for a written thought, as those of the result then will.
+    """
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Keeper(trainer, out, harness, spent))
     if checkpoint := last_checkpoint(out):
@@ -41,6 +46,8 @@ def fit(
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     files = harness()
     _export(trainer, settings, out / "model")
+    if trainer.is_world_process_zero():
+        storage.save(out / "model" / MANNER, {"written_thought": written})
     if files and trainer.is_world_process_zero():
         write_folder(out / "harness", files)
     syncing.whole(out / "model")

@@ -14,6 +14,7 @@ from metaharness.evaluation.bench import Bench, open_bench
 from metaharness.evaluation.run import Run, new_run
 from metaharness.evaluation.spending import whole_ledger
 from metaharness.harness.sources import Harness, Tree, load_harness, with_memory
+from metaharness.models import load_model
 from metaharness.models.local.checkpoint import Checkpoint
 from metaharness_rl.checkpoints import last_checkpoint
 from metaharness_rl.recipe import Settings
@@ -35,7 +36,8 @@ def train(settings: Settings, harness: Harness, memory: Tree, out: Path) -> None
         with syncing() as new_sampler:
             return rollouts.play(update, Policy(checkpoint, new_sampler, settings, update))
 
-    checkpoint = setup.open_checkpoint(settings)
+    written = not load_model(f"local/{settings.model}").reasons
+    checkpoint = setup.open_checkpoint(settings, written)
     context = settings.grpo.max_prompt_tokens + settings.max_reply_tokens
     checkpoint = dataclasses.replace(
         checkpoint, context=min(context, checkpoint.context or context)
@@ -54,6 +56,7 @@ def train(settings: Settings, harness: Harness, memory: Tree, out: Path) -> None
                 trainer,
                 settings,
                 out,
+                written,
                 lambda: with_memory(harness.files, rollouts.memory().files),
                 lambda: run.ledger.spent.usd,
             )

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from metaharness.errors import InputError, Refused
 from metaharness.models.local.checkpoint import Checkpoint, load_checkpoint, loading
+from metaharness.models.local.model import template_options
 from metaharness_rl.footprint import sharded
 from metaharness_rl.launch import RENDEZVOUS
 from metaharness_rl.muon import Muon
@@ -41,14 +42,14 @@ def join_processes(settings: Settings) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[0]
 
 
-def open_checkpoint(settings: Settings) -> Checkpoint:
+def open_checkpoint(settings: Settings, written: bool = False) -> Checkpoint:
     """The template's options are written into it, so the trained model needs no flag for them."""
     try:
         checkpoint = load_checkpoint(settings.model, settings.model)
     except Refused as error:
         raise InputError(str(error)) from None
     template = checkpoint.tokenizer.get_chat_template()
-    for name, value in settings.template.items():
+    for name, value in template_options(settings.template, written).items():
         line = f"{{%- set {name} = {name} | default({json.dumps(value)}) -%}}"
         template = line + template.replace(line, "")
     checkpoint.tokenizer.chat_template = template

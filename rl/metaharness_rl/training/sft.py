@@ -43,9 +43,10 @@ class ReplyTrainer(SFTTrainer):
 
 def train(settings: Settings, data: Path, harness: Files, out: Path) -> dict[str, int]:
     setup.join_processes(settings)
-    checkpoint = setup.open_checkpoint(settings)
-    limit = min(settings.sft.max_tokens, checkpoint.context or settings.sft.max_tokens)
     path, validation = data_files(data)
+    written = any("<think>" in str(each.prompt[0]["content"]) for each in read_examples(path))
+    checkpoint = setup.open_checkpoint(settings, written)
+    limit = min(settings.sft.max_tokens, checkpoint.context or settings.sft.max_tokens)
     rows, too_long = _dataset(path, checkpoint.tokenizer, limit)
     if not len(rows):
         raise InputError(f"All {too_long:,} rows of {data} are over sft.max_tokens, {limit:,}.")
@@ -54,7 +55,7 @@ def train(settings: Settings, data: Path, harness: Files, out: Path) -> dict[str
     held = _dataset(validation, checkpoint.tokenizer, limit)[0] if validation else None
     model = setup.open_model(settings, settings.sft)
     trainer = new_trainer(settings, model, checkpoint.tokenizer, rows, held or None, out)
-    fit(trainer, settings, out, lambda: harness)
+    fit(trainer, settings, out, written, lambda: harness)
     return {"rows": len(rows), "too_long": too_long}
 
 
