@@ -14,6 +14,7 @@ from metaharness.bpe.library import BANK, FOLDER, STATE
 from metaharness.bpe.shared import INBOX, Entry, SharedBank, pending_notes
 from metaharness.errors import BrokenHarness, InputError
 from metaharness.evaluation.folder import MANIFEST, run_holding
+from metaharness.experience.skillrl import skill_bank
 from metaharness.harness.sources import MEMORY, load_harness
 from metaharness.harness.trees import is_clutter, read_folder
 from metaharness.report.history import load_entry
@@ -43,6 +44,8 @@ def find(name: Name) -> Found:
     """A bank's folder or file, a harness, an evaluation's folder, a search or SEARCH/N."""
     folder = _folder(name)
     if folder.is_file():
+        if bank := skill_bank(folder):
+            return _fixed(bank, {})
         try:
             return _fixed(decode(folder.read_bytes(), Bank), {})
         except UNREADABLE as error:
