@@ -13,6 +13,8 @@ MARGIN = 2.0  # points that `gate` and `ablate` let pass, unless the user sets a
 # These may change when a run resumes. The memory and the roles are compared by what they name.
 _FREE = {"budget_usd", "budget_tokens", "budget_calls", "concurrency", "retries"}
 _FREE |= {"sandbox", "ray", "out"}
+# These join a run's settings only when given, so that stored runs keep their folders.
+_WHEN_GIVEN = {"header", "choice_label"}
 
 
 def _option(default: Any, help: str, least: float | None = None, most: float = math.inf) -> Any:
@@ -44,6 +46,10 @@ class Reading:
     text_column: Sequence[str] = _option((), "The column of a task's text. Repeat it for several.")
     label_column: str = _option("", "The column of the right answer.")
     label_separator: str | None = _option(None, "Between a case's labels. '' for one label.")
+    header: str = _option("", "Column names for a file that has none, such as label,title,text.")
+    choice_label: Literal["auto", "letter", "text", "from-0", "from-1"] = _option(
+        "auto", "How a multiple-choice label names its choice."
+    )
     skip_bad_rows: bool = _option(False, "Leave out and list the rows that cannot be used.")
     grader: str = _option("", "exact, contains, regex, numeric, math, judge, python:MODULE:NAME.")
     rubric: str = _option("", "For --grader judge: a text, or a file that holds it.")
@@ -91,7 +97,8 @@ class Options(Reading):
 
     def fixed(self) -> dict[str, Any]:
         """The options that change results, and so cannot change when a run resumes."""
-        names = (f.name for f in fields(self) if f.name not in _FREE | {"memory", "role"})
+        unset = {f.name for f in fields(self) if getattr(self, f.name) == f.default} & _WHEN_GIVEN
+        names = (f.name for f in fields(self) if f.name not in _FREE | unset | {"memory", "role"})
         return {name: getattr(self, name) for name in names}
 
 

@@ -233,6 +233,8 @@ class TaskSet:
     code: "Dependencies | None" = None  # of the user's environment or grader
     marks: Callable[[], Mapping[str, Marks]] | None = None  # by id
     text: Callable[[Task], str] | None = None  # if it is known without opening the task
+    answered: bool = False  # a task is a question, whose answer is found by the rules in `labels`
+    is_right: Callable[[Task, str], bool] | None = None  # for an answer, where grading is free
 
 
 @dataclass(frozen=True)

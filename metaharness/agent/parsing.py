@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from metaharness.agent.tools import BadCall, HarnessTool
 from metaharness.errors import nearest
-from metaharness.labels import fold
+from metaharness.labels import as_given, names_of
 from metaharness.types import Reply, ToolCall
 
 _ACTION = re.compile(r"<action>(.*?)(</action>|\Z)", re.DOTALL | re.IGNORECASE)
@@ -43,7 +43,9 @@ def from_text(
         tagged = _ACTION.search(reply.text)  # a whole reply that only forgot to close its thought
     if tagged and (tagged[2] or reply.finish != "length"):
         text = tagged[1].strip()
-    elif not (format == "plain" or (wants_answer and _is_answer(text, admissible))):
+    elif not (
+        format == "plain" or (wants_answer and _is_answer(as_given(text, reply), admissible))
+    ):
         raise BadCall("Your reply was cut off." if reply.finish == "length" else "")
     elif wants_answer:
         return Intent(text)
@@ -73,6 +75,4 @@ def _intent(tool: HarnessTool, arguments: dict[str, str]) -> Intent:
 
 
 def _is_answer(text: str, labels: Sequence[str]) -> bool:
-    known = set(map(fold, labels))
-    several = all(fold(part) in known for part in re.split("[;\uff1b]", text))
-    return fold(text) in known or several if labels else bool(text)
+    return bool(names_of(tuple(labels)).given(text, several=True) if labels else text)

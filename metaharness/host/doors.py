@@ -15,7 +15,7 @@ from metaharness.errors import EpisodeOver
 from metaharness.host.clock import Clock
 from metaharness.host.meter import Meter
 from metaharness.keys import without_keys
-from metaharness.labels import is_finish
+from metaharness.labels import as_given, is_finish
 from metaharness.limits import TEXT, too_long
 from metaharness.traces.events import Acted, Answered, Noted, Observed
 from metaharness.traces.writer import TraceWriter
@@ -68,6 +68,7 @@ class Doors:
         self._over, self._serving = False, True
         self._halt: Exception | None = None
         self._lookups = 0
+        self._reply: Reply | None = None  # the policy's latest, where an answer is wanted
         self._acting = asyncio.Lock()
 
     async def serve(self, runner: Runner, job: Job) -> tuple[Outcome, Files | None]:
@@ -101,6 +102,8 @@ class Doors:
             self._meter.charge(reply.usage, recorded.usd, short=reply.finish != "stop")
             if request.role == "policy":
                 self._meter.versions.add(reply.version)
+                if self._environment and self._environment.brief.wants_answer:
+                    self._reply = reply
             if self._over:
                 raise EpisodeOver
             written = reply.text, reply.reasoning, *(each.arguments for each in reply.calls)
@@ -130,8 +133,9 @@ class Doors:
                 seen = Observation(action.result, self._admissible)
                 if action.kind == "command":
                     timed = self._task_set and self._task_set.timed
+                    command = as_given(action.text, self._reply)
                     with self._clock.stopped() if timed else nullcontext():
-                        seen = _fit_to_pass(await self._environment.step(action.text))
+                        seen = _fit_to_pass(await self._environment.step(command))
                     self._admissible = seen.admissible
                     self._trace.write(Observed(turn, seen))
                 if seen.done or action.kind == "finish":

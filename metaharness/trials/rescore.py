@@ -19,6 +19,7 @@ from metaharness.evaluation.measurement import measure_episodes, trace_path
 from metaharness.evaluation.playing import together
 from metaharness.evaluation.run import Run, Wanted, open_run
 from metaharness.evaluation.splits import in_split
+from metaharness.evaluation.staleness import commands_in
 from metaharness.evaluation.stopping import Ending
 from metaharness.harness.sources import Tree
 from metaharness.harness.trees import tree_hash, write_folder
@@ -130,7 +131,7 @@ async def _graded_again(run: Run, path: Path, trace: Trace, spec: Spec) -> Outco
     if run.bench.task_set.judged and not replies.exists():  # the same verdict is not bought again
         earlier = (folder / "replies" / replies.name for folder in path.resolve().parents[2:5])
         copy_replies(next(filter(Path.is_file, earlier), replies), replies)
-    commands = (action.text for action, _ in trace.steps() if action.kind == "command")
+    commands = commands_in(trace)
     try:
         async with run.bench.task_set.open(spec.task) as environment:
             for command, event in zip(commands, seen, strict=True):

@@ -8,7 +8,7 @@ from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.folder import Manifest, run_holding
 from metaharness.harness.sources import Harness, Tree, load_harness, read_memory
 from metaharness.models.identity import agrees
-from metaharness.options import Options
+from metaharness.options import Options, Reading
 from metaharness.report.history import Entry
 from metaharness.report.reading import pair
 from metaharness.traces.reader import read_trace
@@ -56,4 +56,5 @@ def settings_of(origin: Origin | None, trace: Path | None = None) -> dict[str, A
         pairs = zip(identities, given.models, strict=True)
         model = next((name for each, name in pairs if agrees(spec.models["policy"], each)), model)
     named = {"tasks": given.tasks, "model": model, "models": given.models, "role": given.roles}
-    return {name: settings[name] for name in Options().fixed() if name in settings} | named
+    names = *Options().fixed(), *Reading.__dataclass_fields__
+    return {name: settings[name] for name in names if name in settings} | named

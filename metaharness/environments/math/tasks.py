@@ -4,23 +4,28 @@ import dataclasses
 
 from metaharness.environments.math.verifier import require_math
 from metaharness.environments.questions.graders import load_grader, needs_label
-from metaharness.environments.questions.rows import SUBJECTS, read_table
-from metaharness.environments.questions.tasks import task_set
-from metaharness.environments.tables import paths_of
+from metaharness.environments.questions.posing import keep_final_answers, pose
+from metaharness.environments.questions.rows import LAST_TURN, SUBJECTS, read_table
+from metaharness.environments.questions.tasks import multiple_choice, task_set
+from metaharness.environments.tables import Wanted, paths_of
 from metaharness.errors import InputError
 from metaharness.labels import boxed
 from metaharness.options import Reading
 from metaharness.storage import digest
 from metaharness.types import Brief, TaskSet
 
-ANSWERS = (
-    "answer",
-    "short answer",
-    "final answer",
-    "expected answer",
-    "ground truth",
-    "label",
-    "target",
+ANSWERS = Wanted(
+    (
+        "answer",
+        "short answer",
+        "final answer",
+        "expected answer",
+        "ground truth",
+        "label",
+        "target",
+    ),
+    "--label-column",
+    otherwise=(LAST_TURN, "correct answer", "answer key", "ideal", "answers", "correct"),
 )
 BRIEF = Brief(
     "", instructions=r"Solve the problem. End with the final answer, as \boxed{...}.", domain="math"
@@ -32,12 +37,14 @@ def load(source: str, reading: Reading) -> TaskSet:
         raise InputError("For --grader exact, write classify: in place of math:.")
     grader = load_grader(name, reading)
     table = read_table(source, reading, ANSWERS, SUBJECTS, needs_label(name))
-    if sum(bool(boxed(str(row.label))) for row in table.rows) > len(table.rows) / 2:  # solutions
-        table.drop(
-            lambda row: "" if boxed(str(row.label)) else "its label, unlike most, has no box."
-        )
-    table.relabel(lambda label: boxed(label) or label)
-    tasks = task_set("math", source, table, reading, grader, BRIEF)
+    pose(table, source, reading, needs_label(name))
+    if not reading.grader and any(row.choices for row in table.rows):
+        tasks = multiple_choice("math", source, table, reading)
+    else:
+        if needs_label(name):
+            keep_final_answers(table)
+        table.relabel(lambda label: boxed(label) or label)
+        tasks = task_set("math", source, table, reading, grader, BRIEF)
     if not reading.corpus:
         return tasks
     require_math()

@@ -9,13 +9,16 @@ import subprocess
 import sys
 import threading
 from importlib.util import find_spec
+from typing import Any
 
+from metaharness.environments.math.notation import as_latex, by_sight, is_formula
 from metaharness.errors import InputError, MachineError, install
-from metaharness.labels import boxed
+from metaharness.labels import Unfinished, answer_in, boxed
 
 SECONDS = 10  # of CPU, so that a busy machine changes no grade
 MEMORY = 2 << 30
 TAIL = 2000  # the characters that are read of a reply with no box
+TOLERANCE = 1e-4  # relative. math-verify's own is absolute, so to it all small numbers are equal
 
 _lock = threading.Lock()
 _workers: list["subprocess.Popen[str]"] = []
@@ -27,11 +30,28 @@ def require_math() -> None:
 
 
 def is_right(reply: str, answer: str) -> bool:
-    """By the reply's last box, or else its last expression. It may raise `TimeoutError`."""
+    """By the answer that the reply states, or else its last expression. It may time out."""
+    found = answer_in(reply)
+    # A box is taken whole: what looks like an explanation inside one is part of the formula.
+    stated = boxed(reply) if boxed(reply) in found.forms and boxed(reply) else found.bare
+    stated = found.bare if found.bare.endswith(f", {stated}") else stated
+    if is_formula(stated) or (stated and stated == boxed(reply)):
+        if (verdict := by_sight(stated, answer)) is not None:
+            return verdict
+        return _verify(rf"\boxed{{{as_latex(stated)}}}", answer)
+    if isinstance(reply, Unfinished):
+        return False
+    if by_sight(stated, answer):
+        return True
+    # A sentence was cut at its first clause, which need not hold the result.
+    worded = next((form for form in found.forms[:1:-1] if re.search(r"[\d$]", form)), stated)
+    return bool(stated) and _verify(worded[-TAIL:], answer)
+
+
+def _verify(given: str, answer: str) -> bool:
     with _lock:
         worker = _workers.pop() if _workers else _start()
         assert worker.stdin and worker.stdout
-        given = rf"\boxed{{{box}}}" if (box := boxed(reply)) else reply[-TAIL:]
         print(json.dumps([given, answer, SECONDS]), file=worker.stdin, flush=True)
         if verdict := worker.stdout.readline():
             _workers.append(worker)
@@ -67,9 +87,22 @@ def _serve() -> None:
     for line in sys.stdin:
         given, answer, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, seconds)  # with no handler, it ends even C code
-        gold = answer if re.search(r"(?<!\\)\$", answer) else rf"\boxed{{{answer}}}"
-        both = (parse(text, parsing_timeout=None) for text in (gold, given))
-        print(verify(*both, timeout_seconds=None), flush=True)
+        gold = answer if re.search(r"(?<!\\)\$", answer) else rf"\boxed{{{as_latex(answer)}}}"
+        both = [parse(text, parsing_timeout=None) for text in (gold, given)]
+        apart = "%" not in gold + given and all(both) and _apart(both[0][0], both[1][0])
+        print(not apart and verify(*both, timeout_seconds=None), flush=True)
+
+
+def _apart(gold: Any, given: Any) -> bool:
+    """Whether both are numbers, and differ in their first digits."""
+    gold, given = (getattr(each, "rhs", each) for each in (gold, given))
+    if not all(getattr(each, "is_number", False) for each in (gold, given)):
+        return False
+    try:
+        a, b = (each.doit().evalf(30) for each in (gold, given))
+        return bool(abs(a - b) > TOLERANCE * abs(a)) and bool(a.is_comparable and b.is_comparable)
+    except (TypeError, ValueError, ArithmeticError):
+        return False
 
 
 if __name__ == "__main__":

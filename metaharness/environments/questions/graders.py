@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +12,11 @@ import regex
 
 from metaharness.dependencies import Dependencies
 from metaharness.environments import user_code
-from metaharness.environments.questions import numbers
+from metaharness.environments.questions import assertions, numbers
 from metaharness.environments.questions.rows import Row
 from metaharness.environments.tables.sheet import as_text
 from metaharness.errors import InputError, nearest
-from metaharness.labels import fold
+from metaharness.labels import fold, spoken
 from metaharness.options import Reading
 from metaharness.types import Grade, Referral
 
@@ -33,6 +33,23 @@ class Grader:
     source: object = None  # what else its grades depend on
     files: tuple[Path, ...] = ()  # which may hold answers
     code: Dependencies | None = None
+    is_right: Callable[[str, Row], bool] | None = None  # if it is one of ours, which cost nothing
+
+
+def by_rule(
+    described: str,
+    is_right: Callable[[str, Row], bool],
+    source: object = None,
+) -> Grader:
+    async def grade(answer: str, row: Row) -> Grade:
+        return Grade(float(is_right(answer, row)))
+
+    return Grader(described, grade, source=source, is_right=is_right)
+
+
+def by_assertions() -> Grader:
+    described = "every assertion of a row must hold"
+    return _by(described, assertions.holds, assertions.fault, all)
 
 
 def needs_label(name: str) -> bool:
@@ -51,38 +68,44 @@ def load_grader(name: str, reading: Reading) -> Grader:
         from metaharness.environments.math.verifier import is_right, require_math
 
         require_math()
-        return Grader("answers checked by math-verify", _by(is_right))
+        return _by("answers checked by math-verify", is_right)
     if name == "judge":
         return _judge(reading.rubric)
     graders = {
-        "contains": Grader("an answer must contain its label", _by(_contains)),
-        "regex": Grader("labels are regular expressions", _by(_matches), _regex_fault),
-        "numeric": Grader("an answer's last number is graded", _by(numbers.is_near), numbers.fault),
+        "contains": _by("an answer must contain its label", _contains),
+        "regex": _by("labels are regular expressions", _matches, _regex_fault),
+        "numeric": _by("an answer's last number is graded", numbers.is_near, numbers.fault),
     }
     if name not in graders:
         raise InputError(f"There is no --grader {name!r}. {nearest(name, KINDS)}")
     return graders[name]
 
 
-def _by(is_right: Callable[[str, str], bool]) -> Callable[[str, Row], Awaitable[Grade]]:
-    """A list of labels is one of alternatives."""
+def _by(
+    described: str,
+    fits: Callable[[str, str], bool],
+    fault: Callable[[str], str] = lambda label: "",
+    enough: Callable[[Iterable[bool]], bool] = any,
+) -> Grader:
+    """By default, a list of labels is one of alternatives."""
+
+    def is_right(answer: str, row: Row) -> bool:
+        return enough(fits(answer, label) for label in row.labels)
 
     async def grade(answer: str, row: Row) -> Grade:
         try:
-            return Grade(
-                float(await asyncio.to_thread(any, (is_right(answer, a) for a in row.labels)))
-            )
+            return Grade(float(await asyncio.to_thread(is_right, answer, row)))
         except TimeoutError:
             return Grade(0.0, "The grader ran out of time on this answer.")
 
-    return grade
+    return Grader(described, grade, fault, is_right=is_right)
 
 
 def _contains(answer: str, label: str) -> bool:
     """`no` is not in `noël`, nor `5` in `2.5`, `-5` or `1/5`. Chinese has no such edges."""
     letter = r"[\p{Latin}\p{Cyrillic}\p{Greek}\p{Arabic}\p{Hebrew}\d]"
     edge = rf"(?!(?<={letter}){letter}|(?<=\d[.,/]|(?<!\w)[-.\u2212])\d|(?<=\d)[.,/]\d)"
-    return bool(regex.search(edge + regex.escape(fold(label)) + edge, fold(answer)))
+    return bool(regex.search(edge + regex.escape(fold(label)) + edge, fold(spoken(answer))))
 
 
 def _matches(answer: str, label: str) -> bool:
@@ -108,7 +131,7 @@ def _python(name: str) -> Grader:
         }
         with user_code.Calls(code) as calls:
             result = await calls.run(
-                imported.name, lambda: imported.function(answer, label_of(row), cells)
+                imported.name, lambda: imported.function(str(answer), label_of(row), cells)
             )
         return user_code.as_grade(result, imported.name)
 

@@ -4,13 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from metaharness.environments.questions.rows import Row
-from metaharness.labels import fold
+from metaharness.labels import Names, answer_in, fold
 
 FEW_LABELS = 5
 MOST_LISTED = 1000
 SEPARATORS = ";", "\uff1b", "|"
+FORMULA = re.compile(r"(?=.*[A-Za-z])\S*(?:[A-Za-z][\d=#(\[@]|[)\]=#][A-Za-z])\S*")  # SMILES, H2O
+SYMBOLS = re.compile(r"[A-Za-z.]+[A-Z][A-Za-z.]*|[A-Z]")  # CCO, NaCl; but also NASA
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Labelling:
     separator: str  # between the labels of a case
     several: bool
     spellings: dict[str, str]  # of each label, by its folded form. Empty for free answers
+    cased: bool = False  # most are formulas, in which letter case can be the whole difference
+    any_of: bool = False  # a case's labels are alternatives
 
     @property
     def listed(self) -> tuple[str, ...]:
@@ -29,19 +34,31 @@ class Labelling:
         return sorted({self.spellings.get(fold(part), part) for part in parts})
 
     def matches(self, answer: str, row: Row) -> bool:
-        if self.prefix:  # `PREFIX: a;b`, or LawBench's `[PREFIX]a;b<eoa>`
-            answer = re.split(rf"{re.escape(self.prefix)}[\]:\uff1a]", answer)[-1]
-            answer = answer.partition("<eoa>")[0]
-        # Letter case can be the whole difference between two free answers, as in a formula.
-        same = fold if self.spellings else lambda text: " ".join(text.split())
-        given = [answer]
-        if self.several:
-            marks = {*SEPARATORS, self.separator or ";", ",", "\uff0c", "\n"}
-            used = "".join(self.spellings.values()) or "".join(self.of(row))
-            given = re.split(
-                "|".join(re.escape(m) for m in {"\0", *marks} if m not in used), answer
-            )
-        return {same(part) for part in given if part.strip()} == set(map(same, self.of(row)))
+        if self.prefix and self.prefix in answer:  # `PREFIX: a;b`, or LawBench's `[PREFIX]a;b<eoa>`
+            answer = self._after_prefix(answer)
+        if self.spellings:
+            return self._names.given(answer, self.several) == set(self.of(row))
+        labels = self.of(row)
+        cased = self.cased or any(map(FORMULA.fullmatch, labels))
+        same = (lambda text: " ".join(text.split())) if cased else fold
+        wanted = set(map(same, labels))
+        marks = {*SEPARATORS, self.separator or ";", ",", "\uff0c", "\n"} - set("".join(labels))
+        for form in answer_in(answer).forms:
+            parts = re.split("|".join(map(re.escape, {"\0", *marks})), form)
+            given = {same(part) for part in parts if part.strip()}
+            if given == wanted if self.several else same(form) in wanted:
+                return True
+        return False
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names({label: label for label in self.spellings.values()})
+
+    def _after_prefix(self, answer: str) -> str:
+        prefix = re.escape(self.prefix)
+        if closed := re.findall(rf"\[{prefix}\]((?:(?!\[{prefix}).)*?)<eoa>", answer, re.DOTALL):
+            return str(closed[-1])
+        return type(answer)(re.sub(rf"\[?{prefix}[\]:\uff1a]", "", answer))
 
     def doubts(self, rows: Sequence[Row]) -> list[str]:
         written = {part for row in rows for part in _parts(row.label, self.prefix, self.separator)}
@@ -52,9 +69,9 @@ class Labelling:
         return notes
 
     def described(self) -> str:
-        kind = (
-            f"{len(self.spellings):,} labels" if self.spellings else "free answers, matched exactly"
-        )
+        free = "free answers, " + ("matched exactly" if self.cased else "in any letter case")
+        kind = f"{len(self.spellings):,} labels" if self.spellings else free
+        kind += ", of which any one of a row's counts" * self.any_of
         kind += ", too many to list" * (len(self.spellings) > MOST_LISTED)
         kind += ", several a case" * self.several + f", split at {self.separator!r}" * bool(
             self.separator
@@ -63,6 +80,11 @@ class Labelling:
 
 
 def labelling_of(rows: Sequence[Row], train: Sequence[Row], separator: str | None) -> Labelling:
+    every = [label for row in rows for label in row.labels]
+    formulas = sum(bool(FORMULA.fullmatch(text) or SYMBOLS.fullmatch(text)) for text in every)
+    cased = formulas > len(every) / 2
+    if _are_alternatives(rows, separator):
+        return Labelling("", "", False, {}, cased, any_of=True)
     heads = {re.split("[:\uff1a](?=.)|$", str(row.label))[0] for row in rows}
     whole = {row.label for row in rows}
     prefix = heads.pop() if len(heads) == 1 < len(whole) and not heads & whole else ""
@@ -80,7 +102,17 @@ def labelling_of(rows: Sequence[Row], train: Sequence[Row], separator: str | Non
     known = {fold(p) for row in train for p in _parts(row.label, prefix, separator)} or spellings
     closed = len(spellings) <= max(min(counts.total() / 2, len(known) * 1.5), FEW_LABELS)
     several = any(len(case) > 1 for case in cases)
-    return Labelling(prefix, separator, several, spellings if closed else {})
+    return Labelling(prefix, separator, several, spellings if closed else {}, cased)
+
+
+def _are_alternatives(rows: Sequence[Row], separator: str | None) -> bool:
+    """Where neither the user nor the file says, the labels of a set recur and aliases do not."""
+    if separator or not any(len(row.labels) > 1 for row in rows):
+        return False
+    if separator == "" or rows[0].any_of is not None:
+        return separator == "" or bool(rows[0].any_of)
+    counts = Counter(label for row in rows for label in set(map(fold, row.labels)))
+    return len(counts) > max(counts.total() / 2, FEW_LABELS)
 
 
 def _separates(mark: str, rows: Sequence[Row], prefix: str) -> bool:

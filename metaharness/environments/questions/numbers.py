@@ -4,14 +4,20 @@ import math
 import re
 from collections.abc import Collection
 
-from metaharness.labels import boxed
+from metaharness.labels import Unfinished, answer_in, boxed
 
 TOLERANCE = 1e-6
 NUMBER = (
     r"(?:(?<![\w)])[-\u2212\u2013])?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))"
     r"(?:\.\d+)?(?:[eE][-+]?\d+)?(?:/\d+)?%?"
 )
+POWER_OF_TEN = (
+    r"(?<=\d)\s*(?:\\times|\\cdot|[x*\u00d7\u00b7])\s*10\s*(?:\^|\*\*)\s*"
+    r"(?:\{\s*([-+]?\d+)\s*\}|\(([-+]?\d+)\)|([-+]?\d+))"
+)
 PLAINER = {
+    POWER_OF_TEN: r"e\1\2\3",
+    r"(?<![\d.])10\^\{?([-+]?\d+)\}?": r"1e\1",
     r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}": r"\1/\2",
     r"\\[dt]?frac(\d)(\d)": r"\1/\2",
     r"\{,\}|,\\!|(?<=\d)\\,(?=\d{3})": ",",
@@ -23,15 +29,24 @@ NO_NUMBER = r"\\(?:sqrt|pi|[dt]?frac|times|cdot)|\d\^\{?-?\d"
 
 def is_near(answer: str, label: str) -> bool:
     """25% may mean 25 or 0.25: a spreadsheet shows the first, and holds the second."""
-    text = (box := boxed(answer)) or answer
+    box, forms = boxed(answer), answer_in(answer).forms
+    text = next((form for form in forms[:1:-1] if re.search(r"\d", form)), forms[-1])
     for pattern, plain in PLAINER.items():
         text = re.sub(pattern, plain, text)
     if not (found := re.findall(NUMBER, text)) or (box and re.search(NO_NUMBER, text)):
         return False
+    if isinstance(answer, Unfinished) and text != found[0]:
+        return False
+    if (two := re.search(rf"({NUMBER}) or ({NUMBER})\W*\Z", text)) and not _equal(two[1], two[2]):
+        return False
+    return _equal(found[-1], label)
+
+
+def _equal(number: str, label: str) -> bool:
     return any(
         math.isclose(a, b, rel_tol=TOLERANCE)
-        for a in _values(found[-1])
-        for b in _values(label)[: 2 - ("%" in found[-1])]
+        for a in _values(number)
+        for b in _values(label)[: 2 - ("%" in number)]
     )
 
 

@@ -1,22 +1,35 @@
 """Reads the rows of a table as questions, split by split."""
 
-import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
+from metaharness.environments.questions import assertions
+from metaharness.environments.questions.chats import chat_in
+from metaharness.environments.questions.choices import Choices
 from metaharness.environments.tables import Cells, Columns, Sheet, Wanted, sheets_in, split_named
-from metaharness.environments.tables.sheet import as_text
+from metaharness.environments.tables.columns import plain, with_nested
+from metaharness.environments.tables.records import unnested
+from metaharness.environments.tables.sheet import as_text, decoded
 from metaharness.errors import InputError
 from metaharness.limits import too_long
 from metaharness.options import Reading
 from metaharness.types import Split
 
 TEXTS = "text", "question", "input", "prompt", "problem", "sentence", "query", "content", "message"
+OTHER_TEXTS = (
+    *("messages", "conversations", "conversation", "ctx", "question stem", "stem", "goal", "claim"),
+    *("hypothesis", "sentence2", "question2", "text b", "text2", "premise", "user input", "inputs"),
+    *("body", "instruction"),
+)
+LIKE_A_LABEL = re.compile(r"answer|expected|correct|truth|gold|solution|response|completion|label")
+CLASSES = "label", "labels", "class", "category", "intent"  # such a label is about the whole text
+ALTERNATIVES = re.compile(r"alias|ideal|accept|possible|golden|references|alternative")
+CHATS = "messages", "conversations", "conversation", "input", "prompt"
+LAST_TURN = "the last turn"  # stands as a column
 SUBJECTS = "subject", "type", "category", "topic"
 TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|合计|总计):? [-\d.,]+")
 NONE = "none"  # the label of a case whose list is empty
@@ -33,6 +46,8 @@ class Row:
     sheet: Sheet
     place: str
     parts: dict[str, str]  # of its text, by column
+    any_of: bool | None = None  # whether a list gives alternatives, where the file shows it
+    choices: Choices | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -59,10 +74,11 @@ class Table:
             rows[:] = [row for row, cause in zip(rows, faults, strict=True) if not cause]
 
     def relabel(self, change: Callable[[str], str]) -> None:
+        self.edit(lambda r: replace(r, label=change(r.label)) if isinstance(r.label, str) else r)
+
+    def edit(self, change: Callable[[Row], Row]) -> None:
         for rows in self.splits.values():
-            rows[:] = (
-                replace(r, label=change(r.label)) if isinstance(r.label, str) else r for r in rows
-            )
+            rows[:] = map(change, rows)
 
     def described(self, source: str, kind: str) -> list[str]:
         sizes = ", ".join(f"{len(own):,} {split}" for split, own in self.splits.items())
@@ -71,35 +87,34 @@ class Table:
 
 
 def read_table(
-    source: str, reading: Reading, labels: Sequence[str], groups: Sequence[str], needs_label: bool
+    source: str, reading: Reading, labels: Wanted, groups: Sequence[str], needs_label: bool
 ) -> Table:
-    """`labels` and `groups` are the usual names of those columns."""
+    """`groups` are the usual names of that column."""
     texts = {f"text {n}" * (n > 1) or "text": name for n, name in enumerate(reading.text_column, 1)}
     wanted = {use: Wanted([name], "--text-column", True) for use, name in texts.items()}
-    wanted = wanted or {"text": Wanted(TEXTS, "--text-column")}
-    wanted["label"] = Wanted(labels, "--label-column", required=needs_label)
+    wanted = wanted or {"text": Wanted(TEXTS, "--text-column", otherwise=OTHER_TEXTS)}
+    wanted["label"] = replace(labels, required=needs_label)
     if reading.label_column:
         wanted["label"] = Wanted([reading.label_column], "--label-column", True)
     wanted |= {"instruction": Wanted(["instruction"]), "split": Wanted(["split"])}
-    columns = Columns(wanted | {"subject": Wanted(groups)})
+    header = [name.strip() for name in reading.header.split(",")] if reading.header else []
+    columns = Columns(wanted | {"subject": Wanted(groups)}, header)
     sheets, notes = _by_split(sheets_in(source, columns, reading.skip_bad_rows), source)
     splits = defaultdict[Split, list[Row]](list)
     for split, sheet in sheets:
         empty = True
-        for place, cells in sheet.rows:
-            empty, own = False, columns.pick(cells, f"{sheet.name}, {place}")
-            parts = {name: as_text(own.get(use)) for use, name in (texts or {"text": ""}).items()}
-            text = "\n\n".join(f"{n}: {t}" if len(parts) > 1 else t for n, t in parts.items())
-            text, instruction = text * any(parts.values()), as_text(own.get("instruction"))
-            if not text:  # as in Alpaca's rows with no input
-                text, instruction = instruction, ""
-            label, subject = _label(own.get("label")), as_text(own.get("subject"))
-            row = Row(text, label, instruction, subject, cells, sheet, place, parts)
+        for place, cells in (each for record in sheet.rows for each in unnested(*record)):
+            empty, every = False, _with_last_turn(with_nested(cells), columns)
+            names = columns.names_in(every, f"{sheet.name}, {place}")
+            own = {use: every[name] for use, name in names.items()}
+            if needs_label and not reading.label_column:
+                _check_category(names.get("label", ""), cells, sheet)
+            row = _row(own, names, texts, cells, sheet, place)
             named = split_named(as_text(own["split"])) if "split" in own else split
             if not named or split not in ("all", named):
                 valid = "train, dev or test" if split == "all" else split
                 sheet.bad(place, f"its split is {own['split']!r}, not {valid}.")
-            elif fault := _fault(row, own.get("label"), needs_label):
+            elif fault := _fault(row, own, needs_label):
                 sheet.bad(place, fault)
             else:
                 splits[named].append(row)
@@ -115,16 +130,72 @@ def read_table(
     return Table({split: splits[split] for split in order if split in splits}, columns, notes)
 
 
-def _label(cell: Any) -> str | tuple[str, ...]:
-    if isinstance(cell, dict) and "text" in cell:  # SQuAD's
-        cell = cell["text"]
-    if isinstance(cell, str) and re.fullmatch(r"\[(['\"].*['\"])?\]", cell.strip()):  # pandas's CSV
-        with suppress(SyntaxError, ValueError, RecursionError):
-            cell = ast.literal_eval(cell.strip())
-    return tuple(map(as_text, cell or [NONE])) if isinstance(cell, list) else as_text(cell)
+def _with_last_turn(cells: Cells, columns: Columns) -> Cells:
+    """A conversation that ends with the assistant holds its own label, if no column does."""
+    for name, cell in cells.items():
+        if (chat := chat_in(cell)) and chat.answer:
+            usual = {plain(each) for each in columns.wanted["label"].names}
+            if usual.isdisjoint(plain(each.rpartition(".")[2]) for each in cells):
+                return cells | {LAST_TURN: chat.answer} if plain(name) in CHATS else cells
+    return cells
 
 
-def _fault(row: Row, cell: Any, needs_label: bool) -> str:
+def _check_category(label: str, cells: Cells, sheet: Sheet) -> None:
+    """A category may be what is asked for, or only what sorts the questions."""
+    if plain(label) == "category":
+        for other in (name for name in cells if LIKE_A_LABEL.search(plain(name))):
+            if not re.search(r"(?:id|idx|index|num|code|time|date)$", plain(other)):
+                raise InputError(
+                    f"{sheet.name} has both {label!r} and {other!r}, and either could be the "
+                    "label. Name it with --label-column."
+                )
+
+
+def _row(
+    own: Cells, names: dict[str, str], texts: dict[str, str], cells: Cells, sheet: Sheet, place: str
+) -> Row:
+    """`own` and `names` are the cells and their columns, by purpose."""
+    column, instruction = names.get("label", ""), as_text(own.get("instruction"))
+    label, any_of = _label(own.get("label"), plain(column.rpartition(".")[2]))
+    if assertions.COLUMN.fullmatch(column):
+        label = assertions.assertions_in(cells) or ""
+    parts = {}
+    for use, name in (texts or {"text": ""}).items():
+        cell = own.get(use)
+        if chat := chat_in(cell):
+            # A last turn is the answer, unless it is the very thing that is to be classified.
+            cell = chat.text(whole=plain(column) in CLASSES and chat.answer != label)
+            instruction = "\n\n".join(filter(None, [instruction, chat.system]))
+        elif isinstance(question := decoded(cell), dict) and "stem" in question:  # ARC's own files
+            cell = question["stem"]
+        parts[name] = (
+            "" if names.get(use) == names.get("instruction") and not name else as_text(cell)
+        )
+    text = "\n\n".join(f"{n}: {t}" if len(parts) > 1 else t for n, t in parts.items())
+    if not any(parts.values()):  # as in Alpaca's rows with no input
+        text, instruction = instruction, ""
+    group = as_text(own.get("subject"))
+    return Row(text, label, instruction, group, cells, sheet, place, parts, any_of)
+
+
+def _label(cell: Any, column: str) -> tuple[str | tuple[str, ...], bool | None]:
+    """Also whether its column or its form says that a list is one of alternatives."""
+    any_of = False if column in CLASSES else True if ALTERNATIVES.search(column) else None
+    if isinstance(cell, str) and re.match(
+        r"\s*(?:\[\s*['\"{\]]|\{.*(?:aliases|answer_start))", cell
+    ):
+        cell = decoded(cell)  # as pandas writes it. `[1, 2]` could be an interval
+    if isinstance(cell, dict) and "aliases" in cell:  # TriviaQA's
+        cell, any_of = [*filter(None, [cell.get("value")]), *(cell["aliases"] or ())], True
+    elif isinstance(cell, dict) and "text" in cell:  # SQuAD's
+        cell, any_of = cell["text"], "answer_start" in cell or any_of
+    elif isinstance(cell, list) and cell and all(isinstance(c, dict) and "text" in c for c in cell):
+        cell, any_of = [c["text"] for c in cell], "answer_start" in cell[0] or any_of
+    return tuple(map(as_text, cell or [NONE])) if isinstance(cell, list) else as_text(cell), any_of
+
+
+def _fault(row: Row, own: Cells, needs_label: bool) -> str:
+    cell, chat = own.get("label"), chat_in(own.get("text"))
     if refusal := too_long("it", sum(map(len, (row.text, row.instruction, *row.labels)))):
         return refusal
     marks = len(row.labels) > 2 and set(row.labels) <= {"0", "1", "true", "false"}
@@ -133,7 +204,8 @@ def _fault(row: Row, cell: Any, needs_label: bool) -> str:
         "it has no label.": needs_label and not all(row.labels),
         "its label is an object, not a text.": needs_label
         and isinstance(cell, dict)
-        and "text" not in cell,
+        and {"text", "aliases"}.isdisjoint(cell),
+        "its messages hold more than text.": chat and not chat.only_text,
         "its label marks classes by position. List their names.": needs_label and marks,
         "it looks like a spreadsheet's total.": TOTAL.fullmatch(f"{row.text} {row.label}"),
         "it holds a spreadsheet's error in place of a value.": {row.text, row.label}

@@ -17,21 +17,41 @@ from metaharness.environments.overlap import (
     telling_columns,
     without_copies,
 )
-from metaharness.environments.questions.graders import Grader, label_of, load_grader, needs_label
+from metaharness.environments.questions import numbers
+from metaharness.environments.questions.graders import (
+    Grader,
+    by_assertions,
+    by_rule,
+    label_of,
+    load_grader,
+    needs_label,
+)
 from metaharness.environments.questions.labelling import labelling_of
-from metaharness.environments.questions.numbers import with_points
-from metaharness.environments.questions.rows import TEXTS, Row, Table, read_table
-from metaharness.environments.tables import paths_of
+from metaharness.environments.questions.posing import has_assertions, keep_final_answers, pose
+from metaharness.environments.questions.rows import LAST_TURN, TEXTS, Row, Table, read_table
+from metaharness.environments.tables import Wanted, paths_of
+from metaharness.errors import InputError
 from metaharness.options import Reading
 from metaharness.storage import digest
 from metaharness.types import Brief, Grade, Marks, Observation, Task, TaskSet
 
 MAX_TURNS = 8  # an answer ends the episode; the rest is room for meta-actions and rejections
 INSTRUCTION = "the instruction"
-LABELS = (
-    *("label", "labels", "answer", "answers", "target", "output", "class", "category", "intent"),
-    *("expected", "expected output", "expected answer", "reference", "gold", "ground truth"),
+LABELS = Wanted(
+    (
+        *("label", "labels", "answer", "answers", "target", "output", "class", "intent", "ideal"),
+        *("expected", "expected output", "expected answer", "reference", "gold", "ground truth"),
+        *("correct answer", "answer key", "gold answer", "reference answer", "expected response"),
+    ),
+    "--label-column",
+    otherwise=(
+        *(LAST_TURN, "final answer", "right answer", "ideal answer", "gold label", "true label"),
+        *("correct option", "correct choice", "answer index", "answer idx", "targets"),
+        *("references", "golden answers", "accepted answers", "possible answers", "aliases"),
+        *("expected1", "category", "correct", "cop", "solution", "response", "completion"),
+    ),
 )
+ANSWER = Brief("", instructions="Give the answer for the input.", domain="classify")
 
 
 class Question:
@@ -55,19 +75,50 @@ class Question:
 def load(source: str, reading: Reading) -> TaskSet:
     name = reading.grader or "exact"
     grader = None if name == "exact" else load_grader(name, reading)
-    table = read_table(source, reading, LABELS, (), needs_label(name))
+    # A grader that needs no label is given none that could be a model's earlier output.
+    wanted = (
+        LABELS
+        if needs_label(name)
+        else dataclasses.replace(LABELS, otherwise=[LAST_TURN, "category"])
+    )
+    table = read_table(source, reading, wanted, (), needs_label(name))
+    pose(table, source, reading, needs_label(name))
+    if needs_label(name) and has_assertions(table):
+        tasks = task_set("classify", source, table, reading, by_assertions(), ANSWER)
+        return dataclasses.replace(tasks, labelled=False)  # or a harness would show them
+    if not grader and any(row.choices for row in table.rows):
+        return multiple_choice("classify", source, table, reading)
+    worked = name in ("exact", "numeric", "math", "contains") and keep_final_answers(table)
+    if worked and not reading.grader and not any(numbers.fault(label_of(r)) for r in table.rows):
+        grader = load_grader("numeric", reading)
     if grader:
-        brief = Brief("", instructions="Give the answer for the input.", domain="classify")
-        return task_set("classify", source, table, reading, grader, brief)
+        return task_set("classify", source, table, reading, grader, ANSWER)
+    return _exact(source, table, reading)
+
+
+def multiple_choice(name: str, source: str, table: Table, reading: Reading) -> TaskSet:
+    """Each row has its own choices, so no labels are listed."""
+    several = any(len(row.labels) > 1 for row in table.rows)
+
+    def is_right(answer: str, row: Row) -> bool:
+        assert row.choices
+        given = row.choices.names.given(answer, several)
+        return {*map(row.choices.text_of, given)} == {*map(row.choices.text_of, row.labels)}
+
+    ask = "Answer with the letter of the right choice."
+    if several:
+        ask = "Answer with the letter of every right choice, separated by semicolons."
+    grader = by_rule("multiple choice", is_right)
+    return task_set(name, source, table, reading, grader, Brief("", instructions=ask, domain=name))
+
+
+def _exact(source: str, table: Table, reading: Reading) -> TaskSet:
     if all(re.fullmatch(r"-?\d+\.0", str(row.label)) for row in table.rows):
         table.relabel(lambda label: label.removesuffix(".0"))  # as pandas writes whole numbers
     labels = labelling_of(table.rows, table.splits.get("train", ()), reading.label_separator)
 
     table.drop(lambda row: "" if labels.of(row) else "it has no label.")
     table.notes.extend(labels.doubts(table.rows))
-
-    async def grade(answer: str, row: Row) -> Grade:
-        return Grade(float(labels.matches(answer, row)))
 
     usual = (
         "Classify the input with one label."
@@ -79,7 +130,10 @@ def load(source: str, reading: Reading) -> TaskSet:
     brief = Brief("", Observation("", labels.listed), usual, "classify")
     for rows in table.splits.values() if labels.spellings else ():
         rows[:] = (dataclasses.replace(row, group=labels.of(row)[0]) for row in rows)
-    exact = Grader(labels.described(), grade)
+    if labels.any_of:  # an example shows one, so the others must be in the fingerprint
+        exact = by_rule(labels.described(), labels.matches, sorted(map(labels.of, table.rows)))
+        return task_set("classify", source, table, reading, exact, brief, lambda r: r.labels[0])
+    exact = by_rule(labels.described(), labels.matches)
     return task_set(
         "classify", source, table, reading, exact, brief, lambda r: "; ".join(labels.of(r))
     )
@@ -96,10 +150,12 @@ def task_set(
 ) -> TaskSet:
     """`usual` is every task's brief, but for its goal."""
     if reading.grader == "numeric":
-        plain = with_points([row.label for row in table.rows if isinstance(row.label, str)])
+        plain = numbers.with_points([r.label for r in table.rows if isinstance(r.label, str)])
         table.relabel(lambda label: plain.get(label, label))
         table.notes.extend(f"Numbers such as {a} are read as {b}." for a, b in [*plain.items()][:1])
     table.drop(lambda row: next(filter(None, map(grader.fault, row.labels)), ""))
+    if not table.rows:
+        raise InputError(f"{source} has no row to use. {' '.join(table.notes[:3])}")
     if 0 < (bare := sum(not row.label for row in table.rows)) < len(table.rows):
         table.notes.append(f"Rows with no label: {bare:,}.")
     every, notes = name_rows(
@@ -129,6 +185,10 @@ def task_set(
         )
         return nullcontext(Question(row, brief, grader, label(row)))
 
+    def is_right(task: Task, answer: str) -> bool:
+        assert grader.is_right
+        return grader.is_right(answer, rows[task.id][1])
+
     whole = reading.grader.startswith("python:")  # it can read any cell
     graded = {
         id: (split, row.instruction, row.group, label(row), repr(row.cells) * whole)
@@ -146,6 +206,8 @@ def task_set(
         sources=(*paths_of(source), *grader.files),
         code=grader.code,
         marks=marks,
+        answered=True,
+        is_right=is_right if grader.is_right else None,
         text=lambda task: max(rows[task.id][1].parts.values(), key=len) or rows[task.id][1].text,
     )
 
@@ -157,7 +219,7 @@ def _content(row: Row) -> str:
 def _cells(rows: Sequence[Row]) -> list[dict[str, str]]:
     """The main column first: one with a usual name, or else the longest."""
     sizes = {name: sum(len(row.parts[name]) for row in rows) for name in rows[0].parts}
-    order = sorted(sizes, key=lambda name: (name.casefold() not in TEXTS, -sizes[name]))
+    order = sorted(sizes, key=lambda name: (name.casefold() not in ("", *TEXTS), -sizes[name]))
     return [
         {name: row.parts[name] for name in order}
         | {INSTRUCTION: row.instruction if any(row.parts.values()) else row.text}

@@ -1,10 +1,11 @@
 """Tables with a header: CSV, TSV and workbooks."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,12 @@ def delimited(path: Path, sheet: Sheet, columns: Columns) -> Iterator[tuple[str,
         if not any(map(str.strip, head)):
             return
         above, delimiter, _ = max(splits, key=lambda split: _likeness(split[2], columns))
+        if columns.header:
+            above, width = 0, len(columns.header)
+            delimiter = max(DELIMITERS, key=lambda d: sum(len(_split(n, d)) == width for n in head))
         file.seek(0)
         titles = [("", _split(line, delimiter)) for line in islice(file, above)]
-        yield from _under_header(_lines(file, delimiter, above, sheet), titles, sheet)
+        yield from _under_header(_lines(file, delimiter, above, sheet), titles, sheet, columns)
 
 
 def worksheet(
@@ -38,7 +42,8 @@ def worksheet(
 ) -> Iterator[tuple[str, Cells]]:
     lines = [(f"row {number}", cells) for number, cells in enumerate(grid, 1)]
     above = max(range(min(len(grid), HEAD)), key=lambda n: _likeness(grid[n], columns))
-    return _under_header(iter(lines[above:]), lines[:above], sheet)
+    above = 0 if columns.header else above
+    return _under_header(iter(lines[above:]), lines[:above], sheet, columns)
 
 
 def _likeness(cells: Sequence[Any], columns: Columns) -> tuple[int, bool]:
@@ -86,11 +91,30 @@ def _lines(file: Iterator[str], delimiter: str, number: int, sheet: Sheet) -> It
             number += len(taken)
 
 
+def _is_data(first: Sequence[str], below: Sequence[Line], columns: Columns) -> bool:
+    """Whether the line that would be the header is a row like the others."""
+    rows = [row for _, cells in below if (row := list(map(as_text, cells))) != first]
+    recurs = any(a == b != "" for row in rows for a, b in zip(first, row, strict=False))
+    sentence = any(len(cell.split()) > 2 for cell in first)
+    if not columns.required_in(first):
+        return recurs or any(re.fullmatch(r"-?[\d.]+|.* .* .*[.?!]", cell) for cell in first)
+    usual = {plain(name) for w in columns.wanted.values() if not w.given for name in w.names}
+    return recurs and sentence and usual.isdisjoint(map(plain, first))
+
+
 def _under_header(
-    lines: Iterator[Line], titles: Sequence[Line], sheet: Sheet
+    lines: Iterator[Line], titles: Sequence[Line], sheet: Sheet, columns: Columns
 ) -> Iterator[tuple[str, Cells]]:
-    place, first = next(lines, ("", ()))
+    place, first = ("--header", columns.header) if columns.header else next(lines, ("", ()))
     header, empty = list(map(as_text, first)), 0
+    if not columns.header and any(wanted.flag for wanted in columns.wanted.values()):
+        lines = chain(below := list(islice(lines, HEAD)), lines)
+        if _is_data(header, below, columns):
+            raise InputError(
+                f"{sheet.name} seems to have no header: {place} reads like a row. Name its "
+                f"{len(header)} columns in order with --header, such as --header label,title,text "
+                "or --header question,A,B,C,D,answer."
+            )
     named = [plain(name) for name in header if name]
     if twice := next((name for name in header if name and named.count(plain(name)) > 1), ""):
         raise InputError(f"{sheet.name}, {place}: two columns are named {twice!r}. Rename one.")
@@ -101,7 +125,7 @@ def _under_header(
         texts = list(map(as_text, cells))
         if not any(texts):
             empty += 1
-        elif len(cells) < width or any(texts[width:]):
+        elif len(cells) < width or any(texts[max(width, len(columns.header)) :]):
             filled = (
                 len(cells) if len(cells) < width else max(n for n, t in enumerate(texts, 1) if t)
             )

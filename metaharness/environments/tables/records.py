@@ -10,6 +10,7 @@ from metaharness.environments.tables.sheet import Cells, Sheet
 from metaharness.errors import InputError
 
 EXAMPLE = '{"text": "...", "label": "..."}'
+NESTS = "paragraphs", "qas", "questions"
 
 
 def json_lines(path: Path, sheet: Sheet) -> Iterator[tuple[str, Cells]]:
@@ -47,6 +48,18 @@ def items(records: Iterable[Any], sheet: Sheet) -> Iterator[tuple[str, Cells]]:
             yield f"item {number}", record
         else:
             sheet.bad(f"item {number}", f"it is not an object, such as {EXAMPLE}.")
+
+
+def unnested(place: str, record: Cells) -> Iterator[tuple[str, Cells]]:
+    """A row for each question of a record that holds several, as SQuAD's articles do."""
+    for name, inner in record.items():
+        nests = name in NESTS and "question" not in record and isinstance(inner, list)
+        if nests and all(isinstance(e, dict) and {*NESTS, "question"} & e.keys() for e in inner):
+            shared = {key: cell for key, cell in record.items() if key != name}
+            for number, each in enumerate(inner, 1):
+                yield from unnested(f"{place}, {name} {number}", shared | each)
+            return
+    yield place, record
 
 
 def parquet(path: Path, sheet: Sheet) -> Iterator[tuple[str, Cells]]:

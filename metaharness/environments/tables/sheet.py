@@ -1,6 +1,9 @@
 """One table, whatever file it came from."""
 
+import ast
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from decimal import Decimal
@@ -11,6 +14,9 @@ import msgspec
 from metaharness.errors import InputError
 
 Cells = dict[str, Any]  # by column
+NUMPY = re.compile(  # what NumPy prints and Python cannot read: no commas, and `array(..., dtype=)`
+    r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\})(\s+(?=['"{]))?|\barray(?=\()|,\s*dtype=[\w'<]+"""
+)
 
 
 @dataclass
@@ -30,6 +36,18 @@ class Sheet:
         if not self.skip_bad:
             raise InputError(f"{self.name}, {place}: {cause} Mend it, or pass --skip-bad-rows.")
         self.notes.append(f"Left out {self.name}, {place}: {cause}")
+
+
+def decoded(cell: Any) -> Any:
+    """The list or object that a text cell spells, as JSON or as pandas writes it; else the cell."""
+    if not (isinstance(cell, str) and (text := cell.strip())[:1] + text[-1:] in ("[]", "{}")):
+        return cell
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text)
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        value = ast.literal_eval(NUMPY.sub(lambda m: (m[1] or "") + ("," if m[2] else ""), text))
+        return value if isinstance(value, list | dict) else cell
+    return cell
 
 
 def as_text(value: Any) -> str:
