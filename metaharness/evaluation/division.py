@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from metaharness import syncing
 from metaharness.evaluation.looks import logged_looks
 from metaharness.evaluation.project import RUNS, locked, logs, tagged_searches
-from metaharness.evaluation.splits import SHARES, by_hash
+from metaharness.evaluation.splits import SHARES, by_hash, in_split, lacks_dev, with_dev
 from metaharness.types import Marks, Record, Split, TaskSet
 
 FILE = "splits.jsonl"
@@ -25,6 +25,18 @@ class Division(Record, frozen=True):
 
 
 def with_division(task_set: TaskSet, out: Path | None) -> TaskSet:
+    task_set = _assigned(task_set, out)
+    if not lacks_dev(task_set.tasks):
+        return task_set
+    taken, train = in_split(with_dev(task_set.tasks), "dev"), in_split(task_set.tasks, "train")
+    note = (
+        f"There is no dev split, so where one is needed it is taken from train: {len(taken):,} of "
+        f"{len(train):,} tasks."
+    )
+    return dataclasses.replace(task_set, notes=(*task_set.notes, note))
+
+
+def _assigned(task_set: TaskSet, out: Path | None) -> TaskSet:
     if not (marks := _marks(task_set)):
         return task_set
     known = _remembered(task_set.name)
@@ -32,7 +44,8 @@ def with_division(task_set: TaskSet, out: Path | None) -> TaskSet:
         id: next((known[m] for m in own.cells if m in known), None) for id, own in marks.items()
     }
     hashed = {id: by_hash(own.key) for id, own in marks.items()}
-    if not any(found.values()) and _was_divided_by_id(hashed, out):
+    only_dev = lacks_dev(task_set.tasks)
+    if not (only_dev or any(found.values())) and _was_divided_by_id(hashed, out):
         hashed = {id: by_hash(id) for id in marks}
     # Copies stay together. Where they differ, one that may have been learned from is not test.
     splits: dict[str, Split] = {}
@@ -41,9 +54,11 @@ def with_division(task_set: TaskSet, out: Path | None) -> TaskSet:
         splits[own.cells[0]] = min(
             splits[own.cells[0]], found[id] or hashed[id], key=SHARES.__getitem__
         )
+    if only_dev:
+        splits = {mark: "dev" if split == "dev" else "train" for mark, split in splits.items()}
     tasks = [
         task
-        if (split := splits[marks[task.id].cells[0]]) == by_hash(task.id)
+        if task.id not in marks or (split := splits[marks[task.id].cells[0]]) == by_hash(task.id)
         else replace(task, assigned=split)
         for task in task_set.tasks
     ]
@@ -55,7 +70,7 @@ def remember_division(task_set: TaskSet) -> None:
         return
     with locked(log := logs(FILE)[0]):
         known, new = _remembered(task_set.name), dict[Split, list[str]]()
-        for task in task_set.tasks:
+        for task in (task for task in task_set.tasks if task.id in marks):
             if unknown := [mark for mark in marks[task.id].cells if mark not in known]:
                 new.setdefault(task.assigned or by_hash(task.id), []).extend(unknown)
         if new:
@@ -64,7 +79,10 @@ def remember_division(task_set: TaskSet) -> None:
 
 
 def _marks(task_set: TaskSet) -> Mapping[str, Marks]:
-    return task_set.marks() if task_set.marks and task_set.tasks[0].split == "all" else {}
+    """Of the tasks that are to be divided."""
+    own = in_split(task_set.tasks, "train" if lacks_dev(task_set.tasks) else "all")
+    marks = task_set.marks() if task_set.marks and own else {}
+    return {task.id: marks[task.id] for task in own if task.id in marks}
 
 
 def _remembered(name: str) -> dict[str, Split]:

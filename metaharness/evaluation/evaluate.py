@@ -19,7 +19,14 @@ from metaharness.evaluation.progress import progress_bar
 from metaharness.evaluation.provenance import count_seen
 from metaharness.evaluation.rehearsal import Estimate, estimate, rehearse
 from metaharness.evaluation.run import Run, Wanted, fixed_settings, open_run
-from metaharness.evaluation.splits import choose_split, divided, in_split, sample
+from metaharness.evaluation.splits import (
+    choose_split,
+    divided,
+    in_split,
+    lacks_dev,
+    sample,
+    with_dev,
+)
 from metaharness.evaluation.stopping import Ending, Spend, StopReason, spend_of
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.harness.trees import write_folder
@@ -123,6 +130,8 @@ async def _plan(bench: Bench, name: str, split: str | None) -> Plan:
 async def plan_evaluation(bench: Bench, harness: Harness, memory: Tree, split: str | None) -> Plan:
     options, every = bench.options, bench.task_set.tasks
     every = divided(every) if split not in (None, "all") else every
+    if lacks_dev(every) and split in (None, "dev", "val", "validation"):
+        every = with_dev(every)
     split = choose_split(every, split)
     if split == "all" and (options.train_size or options.dev_size or options.test_size):
         raise InputError("These tasks have no splits to size. Use --limit, or name a --split.")

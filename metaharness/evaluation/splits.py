@@ -59,3 +59,15 @@ def divided(tasks: Sequence[Task]) -> list[Task]:
         replace(t, split=t.assigned or by_hash(t.id), assigned=None) if t.split == "all" else t
         for t in tasks
     ]
+
+
+def lacks_dev(tasks: Sequence[Task]) -> bool:
+    return {task.split for task in tasks} == {"train", "test"}
+
+
+def with_dev(tasks: Sequence[Task]) -> list[Task]:
+    """As `divided`. With only train and test, dev is taken from train by the same hash."""
+    if not lacks_dev(tasks):
+        return divided(tasks)
+    taken = {t.id for t in in_split(tasks, "train") if (t.assigned or by_hash(t.id)) == "dev"}
+    return [replace(t, split="dev", assigned=None) if t.id in taken else t for t in tasks]

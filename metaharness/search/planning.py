@@ -8,7 +8,7 @@ from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.provenance import count_seen
 from metaharness.evaluation.rehearsal import Rehearsed, rehearse
 from metaharness.evaluation.spending import cap_of
-from metaharness.evaluation.splits import divided
+from metaharness.evaluation.splits import with_dev
 from metaharness.evaluation.statistics import sensitivity
 from metaharness.harness.sources import Harness, Tree, load_harness, named
 from metaharness.options import Strategy
@@ -51,7 +51,7 @@ async def plan_search(bench: Bench, name: str, proposer_name: str, strategy: Str
     baseline, memory = load_harness(name, bench.options.memory, bench.task_set)
     proposer = load_proposer(proposer_name, bench, baseline, strategy)
     splits = choose_splits(bench, proposer.reads_traces)
-    count_seen(memory.files, bench.task_set, divided(bench.task_set.tasks))
+    count_seen(memory.files, bench.task_set, with_dev(bench.task_set.tasks))
     if proposer.reads_traces:  # and so may write Python
         check_baseline(baseline.files, bench.task_set, splits)
         try:

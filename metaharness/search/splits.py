@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from metaharness.environments.overlap import original
 from metaharness.errors import InputError
 from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.splits import divided, in_split, sample
+from metaharness.evaluation.splits import in_split, sample, with_dev
 from metaharness.types import Task
 
 TRAIN_TRACES = 20  # a candidate, unless the user sets another number
@@ -26,7 +26,7 @@ class Splits:
 
 
 def choose_splits(bench: Bench, needs_traces: bool) -> Splits:
-    options, tasks = bench.options, divided(bench.task_set.tasks)
+    options, tasks = bench.options, with_dev(bench.task_set.tasks)
     train = sample(in_split(tasks, "train"), None, options.seed)
     dev, test = (
         sample(in_split(tasks, s), options.size_of(s), options.seed) for s in ("dev", "test")

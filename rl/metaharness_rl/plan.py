@@ -7,10 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from metaharness.environments import load_tasks
 from metaharness.errors import InputError, Refused, nearest
 from metaharness.evaluation.bench import Players
 from metaharness.evaluation.evaluate import estimate_eval
 from metaharness.evaluation.rehearsal import ASSUMPTIONS, Estimate, total
+from metaharness.evaluation.splits import lacks_dev
 from metaharness.harness.sources import load_harness
 from metaharness.models import ModelTable
 from metaharness.models.local.model import (
@@ -108,6 +110,8 @@ def _check_row(key: str, row: Row, split: str) -> dict[str, Estimate]:
     if row.model == SCRATCH and not (row.train == "sft" or row.start or row.frozen):
         raise InputError("A model from scratch can do nothing before SFT. Give the row a `start`.")
     model, options = evaluated_model(row), evaluation_options(row)
+    if row.train and split != "test" and lacks_dev(load_tasks(row.tasks, options).tasks):
+        raise InputError("These tasks have no dev split, and training uses all of train. Add one.")
     guess = estimate_eval(row.harness, row.tasks, model, options, split=split, trust=row.trust)
     if row.train == "grpo":
         harness, memory = load_harness(row.harness)
