@@ -42,6 +42,7 @@ class Answer:
 
     forms: tuple[str, ...]  # from the whole reply down to the bare answer
     rest: str = ""  # where it may offer another
+    stated: str = ""  # all that it boxes or calls its answer. Without that, `bare` is a guess
 
     @property
     def bare(self) -> str:
@@ -81,15 +82,16 @@ def answer_in(reply: str) -> Answer:
     if isinstance(reply, Unfinished):
         before, box, after = _last_box(text)
         alone = [box] if box and not re.search(r"\w", before + after) else []
-        return Answer((reply, text, *_unwrapped(text), *alone))
-    stated, rest = _in_json(text) or _in_box(text) or _marked(text) or _set_apart(text)
+        return Answer((reply, text, *_unwrapped(text), *alone), stated="".join(alone))
+    marked = _in_json(text) or _in_box(text) or _marked(text)
+    stated, rest = marked or _set_apart(text)
     if re.search(r"(?i)\b(?:wait|hmm+|actually)\b[^.!?]*\w\Z", rest):  # it trails off in doubt
         return Answer((reply, ""))
     forms = [reply, text, *_unwrapped(text), stated, *_unwrapped(stated)]
     head, *others = _BREAK.split(forms[-1], maxsplit=1)
-    if others and _explains(others[0]):
+    if others and _explains(others[0]) and not re.match(r"(?s)1\. .*\n2\. ", text):
         forms, rest = [*forms, head, *_unwrapped(head)], f"{others[0]}\n{rest}"
-    return Answer(tuple(forms), rest)
+    return Answer(tuple(forms), rest, stated if marked else "")
 
 
 class Names:
@@ -137,7 +139,8 @@ class Names:
 
     def _offered(self, rest: str) -> set[str]:
         alone = (self._listed(part) for part in re.split(r"\n|\. ", rest))
-        doubts = map(self.mentioned, re.findall(rf"{_HEDGE}(?! not)(?:\W+\w+){{1,8}}", rest))
+        doubt = rf"{_HEDGE}(?! not)(?:\W+\w+){{1,8}}|\b\w+(?= is also| could | might )"
+        doubts = map(self.mentioned, re.findall(doubt, rest))
         return set[str]().union(*alone, *doubts)
 
 
@@ -208,7 +211,9 @@ def _in_box(text: str) -> tuple[str, str] | None:
 
 
 def _marked(text: str) -> tuple[str, str] | None:
-    if tagged := re.findall(r"(?is)<(?:answer|label)>([^\0]*?)</(?:answer|label)>", text):
+    if tagged := re.findall(
+        r"(?is)<(?:answer|label)>((?:(?!<(?:answer|label)>).)*?)</(?:answer|label)>", text
+    ):
         return tagged[-1].strip(), "\n".join(tagged[:-1])
     if not (markers := [*_MARKER.finditer(text)]):
         return None

@@ -8,6 +8,8 @@ import pytest
 
 from metaharness import api
 from metaharness.calls.judging import verdict
+from metaharness.environments.math import verifier
+from metaharness.environments.questions import numbers
 from metaharness.environments.questions.labelling import Labelling
 from metaharness.evaluation.staleness import GRADING
 from metaharness.labels import Unfinished, names_label, names_of
@@ -64,12 +66,31 @@ def test_a_label_is_found(reply):
         "Answer: late_parcel\n\nBut it could also be wrong_bill.",
         "**late_parcel** or **wrong_bill**",
         r"\boxed{wrong_bill} or \boxed{late_parcel}",
+        "The answer is late_parcel, but wrong_bill is also right.",
         "It is not **late_parcel**.",
         Unfinished("Answer: late_parcel. Let me check that"),
     ],
 )
 def test_a_label_that_is_only_named_is_no_answer(reply):
     assert not names_of(LABELS).given(reply) and names_label(reply, LABELS)
+
+
+@pytest.mark.parametrize("is_right", [verifier.is_right, numbers.is_near])
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        ("There are 3 boxes. Each has two pens. So the total is 6.", "6"),
+        ("**Step 3** Add 2 and 4 to get 6", "6"),
+        ("x = 3, and so the total is 6", "6"),
+        ("1. Count all the boxes.\n2. Double that, to get 6.", "6"),
+        ("The answer is 6, since it takes all 3 boxes.", "6"),
+        ("Answer: first take 3 boxes. Then we get the total 6.", "6"),
+        ("The answer is 3 or 6", None),
+        (r"\boxed{3} or \boxed{6}", None),
+    ],
+)
+def test_a_number_on_the_way_is_not_the_answer(is_right, reply, value):
+    assert [label for label in "136" if is_right(reply, label)] == [*(value or "")]
 
 
 def test_a_reply_may_name_no_label():

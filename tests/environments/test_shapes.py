@@ -168,7 +168,10 @@ CHOICES = {
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "xlsx", "parquet"])
 @pytest.mark.parametrize("shape", CHOICES)
 def test_multiple_choice(shape, suffix):
-    text, why = "ctx" if shape == "endings" else "question", {"rationale": "It is SECRET."}
+    text, why = (
+        {"endings": "ctx", "arc": "question_stem"}.get(shape, "question"),
+        {"rationale": "It is SECRET."},
+    )
     path = saved([{text: q} | CHOICES[shape](n) | why for q, n in ASKED], suffix)
     shown = played(path, "?")[0]
     assert "hammer" in shown and "SECRET" not in shown

@@ -12,8 +12,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from metaharness.environments.math.notation import as_latex, by_sight, is_formula
+from metaharness.environments.questions.numbers import EITHER
 from metaharness.errors import InputError, MachineError, install
-from metaharness.labels import Unfinished, answer_in, boxed
+from metaharness.labels import Unfinished, answer_in, boxed, spoken
 
 SECONDS = 10  # of CPU, so that a busy machine changes no grade
 MEMORY = 2 << 30
@@ -33,19 +34,19 @@ def is_right(reply: str, answer: str) -> bool:
     """By the answer that the reply states, or else its last expression. It may time out."""
     found = answer_in(reply)
     # A box is taken whole: what looks like an explanation inside one is part of the formula.
-    stated = boxed(reply) if boxed(reply) in found.forms and boxed(reply) else found.bare
-    stated = found.bare if found.bare.endswith(f", {stated}") else stated
-    if is_formula(stated) or (stated and stated == boxed(reply)):
-        if (verdict := by_sight(stated, answer)) is not None:
+    in_box = bool(found.stated and boxed(spoken(reply)))
+    given = found.stated if in_box else found.bare
+    step = "=" in given and not found.stated and given != spoken(reply).strip("*$. ")
+    if in_box or (is_formula(given) and not step):
+        if (verdict := by_sight(given, answer)) is not None:
             return verdict
-        return _verify(rf"\boxed{{{as_latex(stated)}}}", answer)
-    if isinstance(reply, Unfinished):
+        return _verify(rf"\boxed{{{as_latex(given)}}}", answer)
+    if isinstance(reply, Unfinished) or not given:
         return False
-    if by_sight(stated, answer):
-        return True
-    # A sentence was cut at its first clause, which need not hold the result.
-    worded = next((form for form in found.forms[:1:-1] if re.search(r"[\d$]", form)), stated)
-    return bool(stated) and _verify(worded[-TAIL:], answer)
+    worded = found.stated if re.search(r"[\d$]", found.stated) else spoken(reply)
+    if either := re.search(EITHER, worded):
+        worded = rf"\boxed{{{either[1]}, {either[2]}}}"
+    return bool(by_sight(given, answer)) or _verify(worded[-TAIL:], answer)
 
 
 def _verify(given: str, answer: str) -> bool:

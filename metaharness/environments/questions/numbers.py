@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Collection
 
-from metaharness.labels import Unfinished, answer_in, boxed
+from metaharness.labels import Unfinished, answer_in, boxed, spoken
 
 TOLERANCE = 1e-6
 NUMBER = (
     r"(?:(?<![\w)])[-\u2212\u2013])?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))"
     r"(?:\.\d+)?(?:[eE][-+]?\d+)?(?:/\d+)?%?"
 )
+EITHER = rf"({NUMBER})\$?,? or \$?({NUMBER})\W*\Z"
 POWER_OF_TEN = (
     r"(?<=\d)\s*(?:\\times|\\cdot|[x*\u00d7\u00b7])\s*10\s*(?:\^|\*\*)\s*"
     r"(?:\{\s*([-+]?\d+)\s*\}|\(([-+]?\d+)\)|([-+]?\d+))"
@@ -29,17 +30,22 @@ NO_NUMBER = r"\\(?:sqrt|pi|[dt]?frac|times|cdot)|\d\^\{?-?\d"
 
 def is_near(answer: str, label: str) -> bool:
     """25% may mean 25 or 0.25: a spreadsheet shows the first, and holds the second."""
-    box, forms = boxed(answer), answer_in(answer).forms
-    text = next((form for form in forms[:1:-1] if re.search(r"\d", form)), forms[-1])
-    for pattern, plain in PLAINER.items():
-        text = re.sub(pattern, plain, text)
-    if not (found := re.findall(NUMBER, text)) or (box and re.search(NO_NUMBER, text)):
+    given = answer_in(answer)
+    text, units = _plainer(given.bare), r"(?: [^\W\d]+){0,3}" if given.stated else ""
+    if text and not re.fullmatch(NUMBER + units, text):
+        text = _plainer(given.stated if re.search(r"\d", given.stated) else spoken(answer))
+    if not (found := re.findall(NUMBER, text)) or (boxed(answer) and re.search(NO_NUMBER, text)):
         return False
     if isinstance(answer, Unfinished) and text != found[0]:
         return False
-    if (two := re.search(rf"({NUMBER}) or ({NUMBER})\W*\Z", text)) and not _equal(two[1], two[2]):
-        return False
-    return _equal(found[-1], label)
+    two = re.search(EITHER, text) or re.fullmatch(f"({NUMBER}), ({NUMBER})", text)
+    return _equal(found[-1], label) and (not two or _equal(two[1], two[2]))
+
+
+def _plainer(text: str) -> str:
+    for pattern, plain in PLAINER.items():
+        text = re.sub(pattern, plain, text)
+    return text
 
 
 def _equal(number: str, label: str) -> bool:

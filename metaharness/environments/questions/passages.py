@@ -11,10 +11,10 @@ NAMES = re.compile(
     r"(?:retrieved|retrieval|source|reading|input|relevant)?"
     r"(?:contexts?|ctxs|passages?|paragraphs?|articles?|story|documents?|docs|background|scenario)"
     r"(?:text|\d+)?|premise|hypothesis|(?:sentence|question|text)[12ab]|table|schema|dialog(?:ue)?"
-    r"|(?:chat|conversation)history|code|snippet"
+    r"|(?:chat|conversation)history"
 )
 # These may be the question's or mere records, so the user is told that they are left out.
-DOUBTFUL = "title", "headline", "body", "description", "hint", "evidence", "response", "history"
+DOUBTFUL = "title", "headline", "body", "description", "hint", "evidence", "response", "code"
 # The fields of a passage that give the answer away, or are no part of its text.
 HIDDEN = re.compile(r"answer|label|decision|pred|gold|rationale|^is|^has|score|url|id$|idx|meshes")
 

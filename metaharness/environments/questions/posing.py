@@ -129,8 +129,8 @@ def _add_choices(
             label = row.choices.letters(row.labels, way)
         elif way and not reading.grader.startswith("python:"):  # which knows its own labels
             label = tuple(map(row.choices.text_of, row.choices.letters(row.labels, way)))
-        parts = {name: text or row.text for name, text in row.parts.items() if not name}
-        parts = row.parts | parts | {CHOICES: shown}
+        main = {"": row.text} if row.parts.get("") == "" else {}  # as where it is an instruction
+        parts = row.parts | main | {CHOICES: shown}
         return replace(row, text=f"{row.text}\n\n{shown}", label=label, parts=parts)
 
     def fault(row: Row) -> str:

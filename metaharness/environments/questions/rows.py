@@ -22,7 +22,7 @@ from metaharness.types import Split
 TEXTS = "text", "question", "input", "prompt", "problem", "sentence", "query", "content", "message"
 OTHER_TEXTS = (
     *("messages", "conversations", "conversation", "ctx", "question stem", "stem", "goal", "claim"),
-    *("hypothesis", "sentence2", "question2", "text b", "text2", "premise", "user input", "inputs"),
+    *("hypothesis", "sentence2", "question2", "text b", "text2", "premise", "user input"),
     *("body", "instruction"),
 )
 LIKE_A_LABEL = re.compile(r"answer|expected|correct|truth|gold|solution|response|completion|label")
@@ -108,7 +108,7 @@ def read_table(
             names = columns.names_in(every, f"{sheet.name}, {place}")
             own = {use: every[name] for use, name in names.items()}
             if needs_label and not reading.label_column:
-                _check_category(names.get("label", ""), cells, sheet)
+                _check_category(names.get("label", ""), every, sheet)
             row = _row(own, names, texts, cells, sheet, place)
             named = split_named(as_text(own["split"])) if "split" in own else split
             if not named or split not in ("all", named):

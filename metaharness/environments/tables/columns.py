@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from metaharness.environments.tables.sheet import Cells, as_text, decoded
 from metaharness.errors import InputError, nearest
 
+# A `text` or `label` inside one of these is not the row's own.
+PARTS = re.compile(r"(?i)(?:choices|options|targets|answers|contexts?|passages?)\.")
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -94,18 +97,19 @@ class Columns:
 
 
 def _named(wanted: Wanted, top: Sequence[str], every: Sequence[str], taken: set[str]) -> list[str]:
-    """Its usual columns; or else such fields of an object; or else its first other column."""
+    """Its usual columns; or else its first other column; or else such fields of an object."""
     if wanted.given:
         return [name for name in every if plain(name) == plain(wanted.names[0])]
     usual, others = (
         [name for name in map(plain, own) if name not in taken]
         for own in (wanted.names, wanted.otherwise)
     )
-    inner = [name for name in every if name not in top] if wanted.flag and wanted.required else []
+    inner = [name for name in every if name not in top and not PARTS.search(name)]
+    inner = inner if wanted.flag and wanted.required else []
     return (
         [name for each in usual for name in top if plain(name) == each]
-        or [name for each in usual for name in inner if plain(name.rpartition(".")[2]) == each]
         or [name for each in others for name in top if plain(name) == each][:1]
+        or [name for each in usual for name in inner if plain(name.rpartition(".")[2]) == each]
     )
 
 
