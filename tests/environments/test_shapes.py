@@ -231,3 +231,19 @@ def test_all_of_a_question_is_shown_and_none_of_its_answer(shape, suffix):
 def test_a_category_beside_what_could_be_the_answer_is_not_guessed():
     with pytest.raises(InputError, match=r"'category' and 'response'.*--label-column"):
         played(saved([{"question": "q", "category": "easy", "response": "r"}]), "r")
+
+
+def test_a_variable_beside_assertions_is_shown_unless_it_tells_the_answer():
+    row = {
+        "body": "cat",
+        "language": "French",
+        "rationale": "SECRET",
+        "__Expected": "icontains:chat",
+    }
+    shown, score = played(saved([row], "csv"), "Un chat")
+    assert "French" in shown and "SECRET" not in shown and "chat" not in shown and score == 1
+
+
+def test_a_message_with_no_text_is_refused():
+    with pytest.raises(InputError, match="its messages hold more than text"):
+        played(saved([{"input": [USER, {"role": "user"}], "ideal": "a"}]), "a")

@@ -8,7 +8,7 @@ import regex
 from metaharness.environments.tables.sheet import Cells, as_text
 from metaharness.labels import spoken
 
-COLUMN = re.compile(r"__expected\d*")
+COLUMN = re.compile(r"(?i)__expected\d*")
 SECONDS = 5
 CHECKS: dict[str, Callable[[str, str], bool]] = {
     "equals": lambda answer, value: answer == value,

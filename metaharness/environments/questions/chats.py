@@ -31,10 +31,10 @@ def chat_in(cell: Any) -> Chat | None:
     messages = decoded(cell)
     if isinstance(messages, dict):
         messages = messages.get("messages")
-    if not (isinstance(messages, list) and messages and all(map(_is_message, messages))):
+    if not (isinstance(messages, list) and messages and any(map(_is_message, messages))):
         return None
     system, turns, only_text = list[str](), list[tuple[str, str]](), True
-    for message in messages:
+    for message in (each if isinstance(each, dict) else {} for each in messages):
         role = as_text(message.get("role") or message.get("from")).lower()
         role, content = ROLES.get(role, role), message.get("content", message.get("value"))
         blocks = content if isinstance(content, list) else [content]

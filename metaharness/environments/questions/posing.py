@@ -11,13 +11,14 @@ from metaharness.environments.questions.passages import (
     passage,
     passage_columns,
 )
-from metaharness.environments.questions.rows import Row, Table
+from metaharness.environments.questions.rows import LIKE_A_LABEL, Row, Table
 from metaharness.environments.tables.columns import plain, with_nested
 from metaharness.errors import InputError
 from metaharness.labels import boxed
 from metaharness.options import Reading
 
 CHOICES = "the choices"  # among a row's parts
+TELLING = re.compile(rf"(?i)^__|rationale|explanation|reference|ideal|{LIKE_A_LABEL.pattern}")
 ENDING = re.compile(r"(?s).*(?:####|\S\s+The (?:final )?answer is:?)\s*([^\n#]+?)\.?")
 
 
@@ -74,7 +75,7 @@ def _add_passages(table: Table, reading: Reading) -> None:
     idle = [name for name in idle if name.rpartition(".")[0] not in table.columns.used["text"]]
     names = [*filter(adds, passage_columns(idle, titled=bool(reading.header)))]
     if has_assertions(table):  # there, every other column is a variable of the prompt
-        names = [name for name in idle if not name.startswith("__")]
+        names = [name for name in idle if not TELLING.search(name)]
     shown = [] if reading.text_column else names
     left = [*names, *(name for name in idle if plain(name) in DOUBTFUL and adds(name))]
     if left := [name for name in dict.fromkeys(left) if name not in shown]:
