@@ -13,7 +13,7 @@ from metaharness.calls.ledger import Amount, Settled
 from metaharness.calls.thinking import Thinking
 from metaharness.errors import BrokenHarness, nearest
 from metaharness.storage import Log, digest
-from metaharness.types import Price, Record, Reply, Request
+from metaharness.types import GRADER, Price, Record, Reply, Request
 
 
 class Recorded(Record, frozen=True):
@@ -94,8 +94,10 @@ class Caller:
         return await self._reply_to(request)
 
     async def for_host(self, request: Request) -> tuple[Recorded, bool]:
-        sampling = self._gateway.models[request.role].resolve(request.sampling)
-        return await self._reply_to(replace(request, sampling=sampling))
+        model = self._gateway.models[request.role]
+        if request.role == GRADER and model.reasons:
+            request = _for_the_grade_alone(request)
+        return await self._reply_to(replace(request, sampling=model.resolve(request.sampling)))
 
     async def _reply_to(self, request: Request) -> tuple[Recorded, bool]:
         if not self._gateway.models[request.role].binds_thinking:
@@ -125,3 +127,14 @@ class Caller:
 
         await self._gateway.send(sent, int(key[:7], 16), partial(keep, key), partial(keep, ""))
         return self._recorded[key, origin], False
+
+
+def _for_the_grade_alone(request: Request) -> Request:
+    """A judge that reasons natively is not asked to write that out. The ask ends its prompt."""
+    (message,) = request.messages
+    before, ask, after = message.content.rpartition("Reason briefly. Then end")
+    return (
+        replace(request, messages=(replace(message, content=f"{before}End{after}"),))
+        if ask
+        else request
+    )

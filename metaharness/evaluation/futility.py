@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from metaharness.errors import Futile, Refused
-from metaharness.labels import fold
+from metaharness.labels import names_label
 from metaharness.traces.events import Answered
 from metaharness.traces.reader import Trace, read_trace
 from metaharness.types import Outcome
@@ -58,6 +58,6 @@ def _way_of(trace: Trace, outcome: Outcome) -> str:
         return ""
     if outcome.stop == "reasoning_only" or (actions and all(a.kind == "invalid" for a in actions)):
         return "no action"
-    labels = set(map(fold, brief.observation.admissible)) if brief.wants_answer else set()
+    labels = brief.observation.admissible if brief.wants_answer else ()
     answers = [action.text for action in actions if action.kind == "command"]
-    return "no label" if labels and answers and fold(answers[-1]) not in labels else ""
+    return "no label" if labels and answers and not names_label(answers[-1], labels) else ""

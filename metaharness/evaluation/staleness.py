@@ -54,7 +54,7 @@ def _graded_otherwise(folder: Path, task_set: TaskSet) -> bool:
         if not (outcome := read_outcome(path)) or outcome.score is None or outcome.owner:
             continue
         trace = read_trace(path)
-        if task_set.judged or _would_now_answer(trace):  # a judge's prompt is one of the rules
+        if _would_now_answer(trace):
             return True
         if task_set.is_right and (spec := trace.start.spec) and spec.task.id in ids:
             for answer in commands_in(trace):

@@ -204,6 +204,7 @@ def test_a_promoted_memory_does_not_show_a_train_task_its_own_label(provider):
 
 def test_one_file_has_the_splits_that_a_search_gives_it(provider):
     write_rows("one.jsonl", [{"text": f"item {n} is red", "label": "red"} for n in range(40)])
+    provider.policy = colour_of
     parts = [run("zero-shot", "classify:one.jsonl", split=s) for s in ("train", "dev", "test")]
     whole = run("zero-shot", "classify:one.jsonl")
     assert sum(part.scored for part in parts) == whole.scored == 40

@@ -315,3 +315,11 @@ def test_a_run_of_the_first_release_keeps_its_prompts_unless_they_were_declined(
     Path("run/run.json").write_text(json.dumps(manifest))
     assert run("react", tasks, "m", out="run", repeats=4).score == 1
     assert sum("<think>" not in request.text for request in provider.requests) == calls
+
+
+@pytest.mark.parametrize(("judge", "asked"), [(CLAUDE, False), ("openai/gpt-4o", True)])
+def test_a_judge_that_reasons_is_asked_for_its_grade_alone(provider, judge, asked):
+    provider.policy = lambda request: "Score: 1" if "rubric" in request.text else "red"
+    own = {"grader": "judge", "rubric": "Be right.", "role": [f"grader={judge}"]}
+    assert run("zero-shot", colours(), **own).score == 1
+    assert any("Reason briefly" in request.text for request in provider.requests) == asked

@@ -31,10 +31,11 @@ def test_ablate_plays_the_search_s_own_dev_with_its_examples(tasks):
     assert Path(".metaharness/looks.jsonl").read_text() == looks
 
 
-def test_a_gate_plays_dev_unless_told_otherwise(tasks):
+def test_a_gate_plays_dev_unless_told_otherwise(tasks, provider):
     result = api.gate("few-shot", "zero-shot", tasks, MODEL)
     assert (result.split, result.outcome) == ("dev", "failed")
     assert not Path(".metaharness/looks.jsonl").exists()
+    provider.policy = colour_of
     assert api.gate("few-shot", "zero-shot", tasks, MODEL, split="all").gain.tasks == 60
 
 
