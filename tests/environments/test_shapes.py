@@ -247,3 +247,116 @@ def test_a_variable_beside_assertions_is_shown_unless_it_tells_the_answer():
 def test_a_message_with_no_text_is_refused():
     with pytest.raises(InputError, match="its messages hold more than text"):
         played(saved([{"input": [USER, {"role": "user"}], "ideal": "a"}]), "a")
+
+
+def notes_of(path):
+    return " ".join(load_tasks(f"classify:{path}", Reading()).notes)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda n: {"answers": TOOLS, "correct_index": n},
+        lambda n: {"answers": TOOLS, "correct": "ABC"[n]},
+        lambda n: dict(zip("ABC", TOOLS, strict=True)) | {"N": 7, "answer": "ABC"[n]},
+        lambda n: dict(zip("123", TOOLS, strict=True)) | {"answer": n + 1},
+        lambda n: dict(zip(["A", "B", "C (optional)"], TOOLS, strict=True)) | {"answer": n},
+        lambda n: {"alternatives": TOOLS, "answer": "ABC"[n]},
+        lambda n: {"mc1_targets": {"choices": TOOLS, "labels": [0, 1, 0]}, "answer": "ABC"[n]},
+        lambda n: {"options": "1. saw 2. hammer 3. rake", "answer": n + 1},
+    ],
+)
+def test_choices_under_other_names(shape, suffix):
+    path = saved([{"question": q} | shape(n) for q, n in ASKED], suffix)
+    assert played(path, "?")[0].strip().endswith("A. saw\nB. hammer\nC. rake")
+    assert [played(path, answer)[1] for answer in ("B", "hammer", "saw")] == [1, 1, 0]
+
+
+def test_answers_are_choices_when_the_column_that_picks_one_is_named():
+    path = saved([{"question": q, "answers": TOOLS, "pick": n} for q, n in ASKED])
+    assert played(path, "B", label_column="pick")[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "second"),
+    [("1,000, 2,000, 3,000", "2,000"), ("(1, 2), (3, 4)", "(3, 4)"), ("50,100,150", "100")],
+)
+def test_only_a_comma_between_choices_parts_them(cell, second):
+    assert played(saved([{"question": "q", "options": cell, "answer": "B"}]), second)[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([{"options": "1,000,2,000", "answer": "B"}], "choices in 'options'"),
+        ([{"alternatives": TOOLS, "answer": "saw"}], "'alternatives' could be choices or"),
+        ([{"answers": TOOLS, "correct": [0, 1, 0]}], "'correct' marks each"),
+        ([{"answers": [{"text": t, "correct": t == "saw"} for t in TOOLS]}], "marked right or"),
+        ([{"answers": ["yes", "yeah"]}, {"answers": ["yes", "yep"]}], "--label-separator"),
+    ],
+)
+def test_a_list_that_is_unclear_is_refused(rows, said):
+    with pytest.raises(InputError, match=said):
+        played(saved([{"question": f"q{n}"} | row for n, row in enumerate(rows)]), "?")
+
+
+def test_a_passage_hides_fields_by_their_whole_names_and_says_which():
+    data = {"amount_paid": 10, "is_member": "yes", "issue": "late", "score": 3, "order_id": 7}
+    found = [{"text": PASSAGE, "score": 0.9, "has_answer": True}]
+    path = saved([{"table": [data], "ctxs": found, "question": "q?", "answer": "a"}])
+    shown = played(path, "?")[0]
+    assert all(f"{key}: {value}" in shown for key, value in data.items())
+    assert "0.9" not in shown and "has_answer" not in shown
+    assert "does not see 'ctxs.score', 'ctxs.has_answer'" in notes_of(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "part"),
+    [
+        ("system", "Reply in French.", "Reply in French."),
+        ("system_prompt", "French", "French"),
+        ("history", [USER, {"role": "assistant", "content": "Here."}], "Where is it?"),
+        ("excerpt", PASSAGE, PASSAGE),
+        ("context", "1,4,8", "1,4,8"),
+        ("context", 148, "148"),
+        ("table", "1,4,8", "1,4,8"),
+    ],
+)
+def test_a_column_that_is_part_of_the_question_is_shown(name, cell, part):
+    assert part in played(saved([{name: cell, "question": "q?", "answer": "a"}]), "?")[0]
+
+
+def test_a_name_or_an_id_is_left_out_and_the_output_says_so():
+    path = saved([{"system": "Windows 11", "document": "d7.pdf", "text": "q?", "label": "a"}])
+    assert not any(cell in played(path, "?")[0] for cell in ("Windows", "d7"))
+    assert "does not see 'system', 'document'" in notes_of(path)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        " So the answer is 2.",
+        " Thus, the final answer is: 2",
+        "\nAnswer: 2",
+        "\n**Final answer:** 2",
+    ],
+)
+def test_a_worked_solution_is_graded_by_its_ending(ending):
+    path = saved([{"question": "q", "answer": f"Add 1 to 1.{ending}"}])
+    assert [played(path, answer)[1] for answer in ("2", "1")] == [1, 0]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda a, b: {"answer": a, "aliases": [b]},
+        lambda a, b: {"answer": a, "answer_aliases": f"{b} | {b}!"},
+        lambda a, b: {"answers": [a, b], "correct": True},
+    ],
+)
+def test_any_alternative_is_right_though_they_recur(shape, suffix):
+    pairs = [("yes", "yeah"), ("no", "nope")] * 4
+    path = saved([{"question": f"q{n}"} | shape(*pair) for n, pair in enumerate(pairs)], suffix)
+    assert [played(path, answer)[1] for answer in ("yes", "yeah", "no")] == [1, 1, 0]

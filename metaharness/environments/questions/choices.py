@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
@@ -14,9 +15,11 @@ from metaharness.labels import Names
 from metaharness.storage import digest
 
 LISTS = re.compile(r"(?:answer|multiple|possible)?(?:choices|options|endings|candidates)")
+OTHER_LISTS = re.compile(r"alternatives|mc\d?targets|multiplechoicetargets|targetscores")
 SERIES = re.compile(r"(|op|opt|option|choice|ending|answer|ans|sol)([a-z]|\d\d?)")
 WRONG = re.compile(r"(?:distractor|(?:incorrect|wrong)(?:answer|option|choice))s?\d?")
 KEYED = re.compile(r"(?:\A|[\s,;|]+)\(?([A-Za-z]) ?[).:]\s*")
+NUMBERED = re.compile(r"(?:\A|[\s,;|]+)\(?(\d\d?)[).]\s+")
 WAYS = {
     "letter": "letters",
     "text": "texts",
@@ -85,19 +88,24 @@ class Choices:
 
 def choice_columns(names: Sequence[str]) -> list[str]:
     """One that lists them all; or a series, such as A, B, C or choice1, choice2; or distractors."""
-    own = {name: plain(name.rpartition(".")[2]) for name in names}
+    own = {name: plain(re.sub(r"(?<=\w) \(.*\)$", "", name).rpartition(".")[2]) for name in names}
     if lists := [name for name, last in own.items() if LISTS.fullmatch(last)]:
         return lists[:1]
     series: dict[str, dict[str, str]] = {}
     for name, last in own.items():
         if match := SERIES.fullmatch(last):
             series.setdefault(match[1], {})[match[2]] = name
+    runs = []
     for stem, members in series.items():
         for order in (LETTERS.lower(), map(str, range(26)), map(str, range(1, 27))):
-            keys = [*order][: len(members)]
-            if keys[1:] and {*keys} == members.keys() and (stem or keys[0] == "a"):
-                return [members[key] for key in keys]
-    return [name for name, last in own.items() if WRONG.fullmatch(last)]
+            keys = [*takewhile(members.__contains__, order)]  # a column N is no choice after D
+            if keys[1:]:
+                sure = len(keys) == len(members) and bool(stem or keys[0] == "a")
+                runs.append((sure, [members[key] for key in keys]))
+    wrong = [name for name, last in own.items() if WRONG.fullmatch(last)]
+    others = [name for name, last in own.items() if OTHER_LISTS.fullmatch(last)]
+    likeliest = next((run for sure, run in runs if sure), wrong)
+    return likeliest or max((run for _, run in runs), key=len, default=others[:1])
 
 
 def choices_in(cells: Cells, columns: Sequence[str], right: Sequence[str]) -> Choices | None:
@@ -137,14 +145,30 @@ def _listed(cell: Any) -> tuple[list[Any], list[Any]]:
         cell = {"text": [c["text"] for c in cell], "label": [c.get("label") for c in cell]}
     if isinstance(cell, dict) and isinstance(cell.get("text"), list):
         return [*filter(as_text, cell.get("label") or ())], cell["text"]
+    if isinstance(cell, dict) and isinstance(cell.get("choices"), list):  # TruthfulQA's
+        return [], cell["choices"]
     if isinstance(cell, dict):
-        return [*cell], [*cell.values()]
+        scored = all(v in (0, 1) for v in cell.values()) and any(str(key)[1:] for key in cell)
+        return ([], [*cell]) if scored else ([*cell], [*cell.values()])
     if isinstance(cell, list):
         return [], cell
     before, *marked = KEYED.split(text := as_text(cell))
     if not before and marked[2:] and LETTERS.startswith("".join(marked[::2]).upper()):
         return marked[::2], marked[1::2]
-    return [], text.split(next((mark for mark in "\n|;" if mark in text), ","))
+    if mark := next((mark for mark in "\n|;" if mark in text), ""):
+        return [], text.split(mark)
+    before, *marked = NUMBERED.split(text)
+    if not before and marked[2:] and marked[::2] == [str(n + 1) for n in range(len(marked) // 2)]:
+        return marked[::2], marked[1::2]
+    return [], _at_commas(text)
+
+
+def _at_commas(text: str) -> list[str]:
+    """Not those inside brackets or a number. Empty if `1,000,2,000` leaves that unclear."""
+    comma = r"(?:(?<!\d),|,(?!\d))" if ", " in text else ","
+    parts = re.split(comma + r"(?![^()\[\]]*[)\]])", text)
+    cut = ", " not in text and re.search(r"(?<!\d)[1-9]\d{0,2},0\d\d(?!\d)", text)
+    return [] if cut else parts
 
 
 def _without_letters(texts: Sequence[str]) -> tuple[str, ...]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from metaharness.environments.questions.rows import Row
+from metaharness.environments.tables.columns import plain
+from metaharness.errors import InputError
 from metaharness.labels import Names, answer_in, fold
 
 FEW_LABELS = 5
@@ -79,11 +81,13 @@ class Labelling:
         return kind + f", after {self.prefix + ':'!r}" * bool(self.prefix)
 
 
-def labelling_of(rows: Sequence[Row], train: Sequence[Row], separator: str | None) -> Labelling:
+def labelling_of(
+    rows: Sequence[Row], train: Sequence[Row], separator: str | None, column: str
+) -> Labelling:
     every = [label for row in rows for label in row.labels]
     formulas = sum(bool(FORMULA.fullmatch(text) or SYMBOLS.fullmatch(text)) for text in every)
     cased = formulas > len(every) / 2
-    if _are_alternatives(rows, separator):
+    if _are_alternatives(rows, separator, column):
         return Labelling("", "", False, {}, cased, any_of=True)
     heads = {re.split("[:\uff1a](?=.)|$", str(row.label))[0] for row in rows}
     whole = {row.label for row in rows}
@@ -105,14 +109,25 @@ def labelling_of(rows: Sequence[Row], train: Sequence[Row], separator: str | Non
     return Labelling(prefix, separator, several, spellings if closed else {}, cased)
 
 
-def _are_alternatives(rows: Sequence[Row], separator: str | None) -> bool:
+def _are_alternatives(rows: Sequence[Row], separator: str | None, column: str) -> bool:
     """Where neither the user nor the file says, the labels of a set recur and aliases do not."""
     if separator or not any(len(row.labels) > 1 for row in rows):
         return False
     if separator == "" or rows[0].any_of is not None:
         return separator == "" or bool(rows[0].any_of)
     counts = Counter(label for row in rows for label in set(map(fold, row.labels)))
-    return len(counts) > max(counts.total() / 2, FEW_LABELS)
+    if len(counts) > max(counts.total() / 2, FEW_LABELS):
+        return True
+    if not plain(column).endswith("answers"):
+        return False
+    # Ways to say one thing recur together, while the labels of a set mix.
+    lists = {frozenset(map(fold, row.labels)) for row in rows}
+    if sum(map(len, lists)) > len(counts):
+        raise InputError(
+            f"In {rows[0].sheet.name}, an answer could need any one item of {column!r}, or all of "
+            "them. Pass --label-separator '' for any one, or --label-separator ';' for all."
+        )
+    return True
 
 
 def _separates(mark: str, rows: Sequence[Row], prefix: str) -> bool:

@@ -7,25 +7,49 @@ from metaharness.environments.questions import assertions
 from metaharness.environments.questions.choices import WAYS, choice_columns, choices_in, way_of
 from metaharness.environments.questions.passages import (
     DOUBTFUL,
-    is_prose,
+    NEVER_AN_ID,
+    SYSTEM,
+    could_be_id,
+    hidden_in,
+    is_sentence,
     passage,
     passage_columns,
 )
 from metaharness.environments.questions.rows import LIKE_A_LABEL, Row, Table
 from metaharness.environments.tables.columns import plain, with_nested
+from metaharness.environments.tables.sheet import as_text, decoded
 from metaharness.errors import InputError
 from metaharness.labels import boxed
 from metaharness.options import Reading
 
 CHOICES = "the choices"  # among a row's parts
 TELLING = re.compile(rf"(?i)^__|rationale|explanation|reference|ideal|{LIKE_A_LABEL.pattern}")
-ENDING = re.compile(r"(?s).*(?:####|\S\s+The (?:final )?answer is:?)\s*([^\n#]+?)\.?")
+ENDING = re.compile(
+    r"(?s).*(?:####|\S\s+The (?:final )?answer is:?"
+    r"|(?i:(?:[.!?,\n]|\b(?:so|thus|hence|therefore))\s+the (?:final |correct )?answer is\b:?"
+    r"|(?:\n|[.!?] )[ *]*(?:final |correct )?answer\**:(?:\*\*(?=\s))?))\s*([^\n#]+?)\.?"
+)
+ANSWERS = re.compile(r"(?:possible|candidate|all)?answers")
+POINTER = re.compile(  # a column that says which of them is right
+    r"(?:correct|right|gold|answer|label|solution)(?:answer|option|choice)?"
+    r"(?:index|idx|indices|letter|position|number)|correct(?:option|choice)?|iscorrect|cop"
+)
+ALIASES = re.compile(
+    r"(?:answer|label)?alias(?:es)?|(?:accepted|acceptable|alternative|alternate|alt)answers"
+)
 
 
 def pose(table: Table, source: str, reading: Reading, needs_label: bool) -> None:
+    _add_system(table, reading)
     _add_passages(table, reading)
-    if names := choice_columns(_idle(table)):
+    if names := choice_columns(_idle(table)) or _answers_to_choose_from(table, reading):
         _add_choices(table, names, source, reading, needs_label)
+    elif needs_label and not reading.label_column and not has_assertions(table):
+        _add_aliases(table)
+
+
+def label_column(table: Table) -> str:
+    return next(iter(table.columns.used.get("label", ())), "")
 
 
 def has_assertions(table: Table) -> bool:
@@ -64,20 +88,45 @@ def _idle(table: Table) -> list[str]:
     return [name for name in dict.fromkeys([*table.columns.unused, *inner]) if name not in used]
 
 
+def _add_system(table: Table, reading: Reading) -> None:
+    """A system prompt in a column is read as one in a list of messages is."""
+    if reading.text_column or has_assertions(table):
+        return
+
+    def prompts(name: str) -> bool:  # a bare `system` may name the one that wrote the text
+        texts = [as_text(_cell(row, name)) for row in table.rows]
+        return any(map(is_sentence, texts) if plain(name) == "system" else texts)
+
+    names = [name for name in _idle(table) if SYSTEM.fullmatch(plain(name)) and prompts(name)]
+
+    def with_system(row: Row) -> Row:
+        texts = (as_text(_cell(row, name)) for name in names)
+        new = [text for text in texts if text not in row.instruction and text not in row.text]
+        return replace(row, instruction="\n\n".join(filter(None, [*new, row.instruction])))
+
+    if names:
+        table.columns.use("system prompt", names)
+        table.edit(with_system)
+
+
 def _add_passages(table: Table, reading: Reading) -> None:
     idle, rows = _idle(table), table.rows
 
-    def adds(name: str) -> bool:
+    def adds(name: str, ids_too: bool = False) -> bool:
+        ids_too = ids_too or bool(NEVER_AN_ID.fullmatch(plain(name.rpartition(".")[2])))
         texts = ((passage(_cell(row, name)), row) for row in rows)
-        return any(is_prose(t) and t not in row.text and t not in row.labels for t, row in texts)
+        new = (t for t, row in texts if t not in row.text and t not in row.labels)
+        return any(ids_too or not could_be_id(text) for text in new)
 
     # What is inside a text that is an object is shown already.
     idle = [name for name in idle if name.rpartition(".")[0] not in table.columns.used["text"]]
-    names = [*filter(adds, passage_columns(idle, titled=bool(reading.header)))]
+    usual = passage_columns(idle, titled=bool(reading.header))
+    names = [*filter(adds, usual)]
     if has_assertions(table):  # there, every other column is a variable of the prompt
         names = [name for name in idle if not TELLING.search(name)]
     shown = [] if reading.text_column else names
     left = [*names, *(name for name in idle if plain(name) in DOUBTFUL and adds(name))]
+    left += (n for n in idle if (n in usual or SYSTEM.fullmatch(plain(n))) and adds(n, True))
     if left := [name for name in dict.fromkeys(left) if name not in shown]:
         table.notes.append(
             f"The model does not see {', '.join(map(repr, left))}. If the question needs more "
@@ -87,6 +136,12 @@ def _add_passages(table: Table, reading: Reading) -> None:
         return
     main = next(iter(table.columns.used["text"])).rpartition(".")[2]
     table.columns.use("context", shown)
+    hidden = (f"{n}.{key}" for n in shown for row in rows for key in hidden_in(_cell(row, n)))
+    if fields := [*dict.fromkeys(hidden)]:
+        table.notes.append(
+            f"The model does not see {', '.join(map(repr, fields))}. To show a column whole, name "
+            "it and the question's with --text-column."
+        )
 
     def with_passages(row: Row) -> Row:
         parts = {name: passage(_cell(row, name)) for name in shown}
@@ -95,6 +150,58 @@ def _add_passages(table: Table, reading: Reading) -> None:
         return replace(row, text=text, parts={"": row.text} | parts)
 
     table.edit(with_passages)
+
+
+def _answers_to_choose_from(table: Table, reading: Reading) -> list[str]:
+    """A list of answers is one of choices if another column picks from it. That is the label."""
+    label, rows = label_column(table), table.rows
+    names = [label, *_idle(table)]
+    lists = (
+        n for n in names if ANSWERS.fullmatch(plain(n)) and any(_items(r, n)[1:] for r in rows)
+    )
+    if not (answers := next(lists, "")):
+        return []
+    if reading.label_column:
+        picks = all(re.fullmatch(r"[A-Za-z]|\d\d?", each) for row in rows for each in row.labels)
+        picks = picks and any(row.label not in _items(row, answers) for row in rows)
+        return [answers] if label != answers and (picks or POINTER.fullmatch(plain(label))) else []
+
+    def points(name: str) -> bool:  # a lone true or false is the grade of some earlier reply
+        return any(as_text(_cell(row, name)).lower() not in ("", "true", "false") for row in rows)
+
+    pointer = next((n for n in names if POINTER.fullmatch(plain(n)) and points(n)), "")
+    if not pointer or label not in (answers, pointer):
+        return []
+
+    def fault(row: Row) -> str:
+        marks = [mark.lower() for mark in _items(row, pointer)]
+        if len(marks) == len(_items(row, answers)) and {*marks} <= {"0", "1", "true", "false"}:
+            return f"its {pointer!r} marks each of {answers!r}. Give the right one's position."
+        return ""
+
+    def pointed(row: Row) -> Row:
+        picked = _items(row, pointer)
+        return replace(row, label=tuple(picked) if picked[1:] else "".join(picked))
+
+    table.drop(fault)
+    table.edit(pointed)
+    table.columns.used["label"] = {pointer: None}
+    return [answers]
+
+
+def _add_aliases(table: Table) -> None:
+    names = [name for name in _idle(table) if ALIASES.fullmatch(plain(name))]
+
+    def aliases(row: Row) -> list[str]:
+        return [each for name in names for each in _items(row, name, "[|;]") if each]
+
+    def with_aliases(row: Row) -> Row:
+        labels = tuple(dict.fromkeys([*row.labels, *aliases(row)]))
+        return replace(row, label=labels if labels[1:] else row.label, any_of=True)
+
+    if any({*aliases(row)} - {*row.labels} for row in table.rows):
+        table.columns.use("aliases", names)
+        table.edit(with_aliases)
 
 
 def _add_choices(
@@ -116,6 +223,11 @@ def _add_choices(
             f"{source} seems to have choices in {', '.join(map(repr, names))}, but its labels name "
             "none of them. Name the label with --label-column, or the columns to show with "
             "--text-column."
+        )
+    if way == "text" and reading.choice_label == "auto" and plain(names[0]) == "alternatives":
+        raise InputError(
+            f"In {source}, {names[0]!r} could be choices or right answers. Say which, with "
+            f"--choice-label text or --label-column {names[0]}."
         )
     # A question may hold its choices, and a list that every row shares may be just the labels.
     labels = {label for row in rows for label in row.labels}
@@ -147,6 +259,14 @@ def _add_choices(
     table.columns.use("choices", names)
     if way:
         table.notes.append(f"The labels are the choices' {WAYS[way]}.")
+
+
+def _items(row: Row, name: str, separator: str = "") -> list[str]:
+    """Of a list; or the cell alone, unless it is empty or a separator cuts it."""
+    if isinstance(cell := decoded(_cell(row, name)), list):
+        return [as_text(c.get("text", c) if isinstance(c, dict) else c) for c in cell]
+    parts = re.split(separator, as_text(cell)) if separator else [cell]
+    return [*filter(None, map(as_text, parts))]
 
 
 def _cell(row: Row, name: str) -> object:

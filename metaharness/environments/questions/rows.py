@@ -207,11 +207,23 @@ def _fault(row: Row, own: Cells, needs_label: bool) -> str:
         and {"text", "aliases"}.isdisjoint(cell),
         "its messages hold more than text.": chat and not chat.only_text,
         "its label marks classes by position. List their names.": needs_label and marks,
+        "its answers are marked right or wrong. Give the choices and the label a column each.": (
+            needs_label and _has_wrong_answers(decoded(cell))
+        ),
         "it looks like a spreadsheet's total.": TOTAL.fullmatch(f"{row.text} {row.label}"),
         "it holds a spreadsheet's error in place of a value.": {row.text, row.label}
         & {*EXCEL_ERRORS},
     }
     return next((cause for cause, holds in faults.items() if holds), "")
+
+
+def _has_wrong_answers(cell: Any) -> bool:
+    return isinstance(cell, list) and any(
+        plain(key) in ("correct", "iscorrect") and as_text(mark).lower() in ("false", "0")
+        for each in cell
+        if isinstance(each, dict)
+        for key, mark in each.items()
+    )
 
 
 def _by_split(sheets: list[Sheet], source: str) -> tuple[list[tuple[Split, Sheet]], list[str]]:

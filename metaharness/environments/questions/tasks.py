@@ -27,7 +27,12 @@ from metaharness.environments.questions.graders import (
     needs_label,
 )
 from metaharness.environments.questions.labelling import labelling_of
-from metaharness.environments.questions.posing import has_assertions, keep_final_answers, pose
+from metaharness.environments.questions.posing import (
+    has_assertions,
+    keep_final_answers,
+    label_column,
+    pose,
+)
 from metaharness.environments.questions.rows import LAST_TURN, TEXTS, Row, Table, read_table
 from metaharness.environments.tables import Wanted, paths_of
 from metaharness.errors import InputError
@@ -115,7 +120,9 @@ def multiple_choice(name: str, source: str, table: Table, reading: Reading) -> T
 def _exact(source: str, table: Table, reading: Reading) -> TaskSet:
     if all(re.fullmatch(r"-?\d+\.0", str(row.label)) for row in table.rows):
         table.relabel(lambda label: label.removesuffix(".0"))  # as pandas writes whole numbers
-    labels = labelling_of(table.rows, table.splits.get("train", ()), reading.label_separator)
+    labels = labelling_of(
+        table.rows, table.splits.get("train", ()), reading.label_separator, label_column(table)
+    )
 
     table.drop(lambda row: "" if labels.of(row) else "it has no label.")
     table.notes.extend(labels.doubts(table.rows))
