@@ -18,17 +18,23 @@ _WHICH = r"(?:(?:the|my|final|correct|right|best|most|likely|predicted)[ _]){0,4
 _MARKER = re.compile(
     rf"(?:(?:^|(?<=[.!?,。\uff0c]))[ *_#>-]{{0,8}}|\b(?:so|thus|hence|therefore|think|believe) )"
     rf"(?:{_WHICH}(?:{_KEYS})(?:[*_]*[:\uff1a]| (?:is|are)\b[*_]*:?)|答案[是为]?[:\uff1a]?)"
-    r"(?:[*_]+(?=\s))?\s*|^#### *(?=.+\s*\Z)",
+    r"(?:[*_]+(?=\s))?\s*|^#### *(?=.+\s*\Z)|^[ *_#]*final answer[ *_]*\n\s*"
+    r"|(?:^|(?<=[.!,] ))(?:so )?I(?: would|'d| will|'ll)? (?:choose|pick|select|go with):? ",
     re.IGNORECASE | re.MULTILINE,
 )
 _THOUGHT = re.compile(r"(?is)<(think|thinking|thought|reasoning|scratchpad)>.*?(?:</\1>|\Z)")
 _BREAK = re.compile(
     r"\n|[.!] |。|,? (?=because |since )|(?: [-\u2013\u2014] | \(|, )(?=[A-Za-z]{2,} )"
 )
-_HEDGE = r"(?i:\b(?:or|maybe|perhaps|possibly|might|could|alternatively|actually|wait|hmm+)\b|或)"
+_DOUBT = r"maybe|perhaps|possibly|alternatively|actually|wait|hmm+|correction|sorry|I mean"
+_HEDGE = rf"(?i:\b(?:or|might|could|{_DOUBT})\b|或)"
+_AFFIRMED = r"(?i)(?:\A|:|\b(?:is|are|be|as|'s|choose|pick|select)(?: an?| the| option)?)\s*\Z"
+_DENIED = r"(?i)\b(?:but|however|although|yet|incorrect|wrong|false)\b"
+_CORRECT = r"(?is)([^\n]{1,80}?) is (?:correct|the (?:correct|right|best) \w+)\b(.*)"
 _WRAPPED = re.compile(
     r"(?s)```(?:\w*\n)?(.*)```|\*\*(.*)\*\*|`([^`]*)`|\"([^\"]*)\"|“(.*)”|\$\$?([^$]*)\$?\$"
     r"|\\\(((?:(?!\\\)).)*)\\\)|\\\[((?:(?!\\\]).)*)\\\]|\\text(?:bf)?\{([^{}]*)\}|(.*[^.])[.。]"
+    r"|(.*[^\W\d]{2})!"
 )
 
 
@@ -47,6 +53,12 @@ class Answer:
     @property
     def bare(self) -> str:
         return self.forms[-1]
+
+    @property
+    def doubted(self) -> bool:
+        """Whether it goes on to a second thought. Without a set of labels, only its words tell."""
+        opening = rf"(?:^|[.,;] )\W*(?:but |no, )?(?:or|{_DOUBT})\b"
+        return bool(re.search(rf"(?im){opening}|\bit (?:could|might) (?:also )?be\b", self.rest))
 
 
 def fold(label: str) -> str:
@@ -173,7 +185,7 @@ def _unwrapped(text: str) -> Iterator[str]:
 
 def _explains(text: str) -> bool:
     """Whether it is a sentence, and not a second guess."""
-    words = re.match(r"(?s)(?:.*?\b[^\W\d]{2,}\b){3}|.*?[\u4e00-\u9fff]{6}", text[:200])
+    words = re.match(r"(?s)Confidence:|(?:.*?\b[^\W\d]{2,}\b){3}|.*?[\u4e00-\u9fff]{6}", text[:200])
     return bool(words) and not re.match(rf"\W*(?:[Bb]ut\W+)?{_HEDGE}", text)
 
 
@@ -192,6 +204,7 @@ def _last_box(text: str) -> tuple[str, str, str]:
 
 
 def _in_json(text: str) -> tuple[str, str] | None:
+    text = "".join(re.findall(r"(?s):\s*(```json\n.*```)\Z", text)) or text  # after a lead-in
     with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
         fields = msgspec.json.decode(re.sub(r"\A```\w*|```\Z", "", text), type=dict[str, object])
         keys = [key for key in fields if re.fullmatch(rf"(?i){_WHICH}(?:{_KEYS})", key)] or fields
@@ -214,7 +227,8 @@ def _marked(text: str) -> tuple[str, str] | None:
     if tagged := re.findall(
         r"(?is)<(?:answer|label)>((?:(?!<(?:answer|label)>).)*?)</(?:answer|label)>", text
     ):
-        return tagged[-1].strip(), "\n".join(tagged[:-1])
+        either = "or\n" * bool(re.search(r"(?i)</\w+>\W*or\W*<\w+>", text))
+        return tagged[-1].strip(), either + "\n".join(tagged[:-1])
     if not (markers := [*_MARKER.finditer(text)]):
         return None
     *earlier, last = markers
@@ -231,9 +245,14 @@ def _set_apart(text: str) -> tuple[str, str]:
     prose = [_explains(line) and bool(re.search(r"[.!?:。]\Z|(?: \S+){7}", line)) for line in lines]
     if prose[1:] and all(prose[:-1]) and not prose[-1]:
         return lines[-1], _BREAK.split(text, maxsplit=1)[0]
+    if (correct := re.fullmatch(_CORRECT, text)) and not re.search(_DENIED, correct[2][:30]):
+        return correct[1], correct[2]
     before, *bold = text.split("**")
     if len(bold) == 2 and not re.search(rf"(?i)\b(?:not|no|never)\b|n't|{_HEDGE}", before):
         doubted = re.match(rf"\W*(?:{_HEDGE}|and\b|is not|isn't)", bold[1])
-        if not (doubted or ":" in bold[0][-1:] + bold[1][:1]):
+        denied = re.search(_DENIED, re.split(r"[.\n]", bold[1])[0]) or not re.search(
+            _AFFIRMED, before
+        )
+        if not (doubted or denied or ":" in bold[0][-1:] + bold[1][:1]):
             return bold[0], bold[1]
     return text, ""

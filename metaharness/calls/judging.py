@@ -38,6 +38,8 @@ def verdict(reply: str, answer: str) -> float | None:
     def quoted(text: str) -> bool:
         return _letters(text) in _letters(answer)
 
+    if re.fullmatch(r"[01](?:\.\d+)?", reply):  # any answer with a digit would seem to hold it
+        return _share(re.fullmatch(SCORE, reply))
     if found := _in_json(reply):
         return None if quoted(found[0]) else _share(re.fullmatch(SCORE, found[1]))
     if last := re.search(NAMED, reply, re.IGNORECASE):

@@ -1,16 +1,18 @@
 """Stops a run whose first episodes all fail in one way, before it pays for the rest."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from metaharness.errors import Futile, Refused
-from metaharness.labels import names_label
+from metaharness.labels import names_label, spoken
 from metaharness.traces.events import Answered
 from metaharness.traces.reader import Trace, read_trace
 from metaharness.types import Outcome
 
 # The episodes that show it, for each way of failing. A weak model may miss the form a few times.
 ENOUGH = {"refused": 8, "rejected": 8, "no action": 16, "no label": 16}
+CHOICE = r"(?m)^([A-Z])\. (.+)"  # as a multiple-choice question shows it
 GO_ON = "The same command plays the rest."
 SAID = {
     "refused": "The model declined the first {count} episodes. {detail} " + GO_ON,
@@ -58,6 +60,9 @@ def _way_of(trace: Trace, outcome: Outcome) -> str:
         return ""
     if outcome.stop == "reasoning_only" or (actions and all(a.kind == "invalid" for a in actions)):
         return "no action"
-    labels = brief.observation.admissible if brief.wants_answer else ()
-    answers = [action.text for action in actions if action.kind == "command"]
+    answers = [a.text for a in actions if a.kind == "command" and brief.wants_answer]
+    if answers and not spoken(answers[-1]):
+        return "no action"
+    choices = [part for choice in re.findall(CHOICE, brief.goal) for part in choice]
+    labels = brief.observation.admissible or choices
     return "no label" if labels and answers and not names_label(answers[-1], labels) else ""

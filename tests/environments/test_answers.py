@@ -48,6 +48,12 @@ MATH_PHRASINGS = [
         "<thinking>wrong_bill?</thinking>Late Parcel",
         "**Answer: late_parcel**",
         "This is a **late_parcel** case.",
+        "late_parcel is correct.",
+        "I would choose late_parcel.",
+        "Answer: late_parcel\nConfidence: high",
+        "**Final Answer**\nlate_parcel",
+        "Late parcel!",
+        'Here it is:\n```json\n{"label": "late_parcel"}\n```',
         f"{WHY}\nlate_parcel",
         "late_parcel. It is not about a wrong_bill at all.",
         '```json\n{"reason": "no wrong_bill", "label": "late_parcel"}\n```',
@@ -68,6 +74,10 @@ def test_a_label_is_found(reply):
         r"\boxed{wrong_bill} or \boxed{late_parcel}",
         "The answer is late_parcel, but wrong_bill is also right.",
         "It is not **late_parcel**.",
+        "Many would pick **late_parcel**, but the right one is the other.",
+        "**late_parcel** is incorrect; the bill is at fault.",
+        "We can eliminate **late_parcel**.",
+        "Answer: late_parcel\n\nCorrection: it should be wrong_bill.",
         Unfinished("Answer: late_parcel. Let me check that"),
     ],
 )
@@ -85,12 +95,42 @@ def test_a_label_that_is_only_named_is_no_answer(reply):
         ("1. Count all the boxes.\n2. Double that, to get 6.", "6"),
         ("The answer is 6, since it takes all 3 boxes.", "6"),
         ("Answer: first take 3 boxes. Then we get the total 6.", "6"),
+        ("The answer is 3, not 6.", "3"),
+        ("The answer is 3 after 6 days", "3"),
+        ("The answer is $6 for the 3 eggs.", "6"),
+        ("Either 3 or 6 dollars.", None),
+        (r"\boxed{3+6}", None),
         ("The answer is 3 or 6", None),
         (r"\boxed{3} or \boxed{6}", None),
     ],
 )
 def test_a_number_on_the_way_is_not_the_answer(is_right, reply, value):
     assert [label for label in "136" if is_right(reply, label)] == [*(value or "")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "score"),
+    [
+        ("Paris. It lies on the Seine, an hour or two from the sea.", 1),
+        ("Paris, but it could be Lyon.", 0),
+        ("Paris. No, sorry, it is Lyon.", 0),
+        ("<answer>Lyon</answer> or <answer>Paris</answer>", 0),
+    ],
+)
+def test_a_free_answer_that_is_taken_back_is_none(provider, reply, score):
+    cities = "Paris", "Rome", "Oslo", "Bern", "Riga", "Lima", "Doha"
+    write_rows("a.jsonl", [{"question": f"City {n}?", "answer": c} for n, c in enumerate(cities)])
+    provider.policy = lambda request: reply
+    assert run("zero-shot", "classify:a.jsonl").score == score / 7
+
+
+@pytest.mark.parametrize("reply", ["I cannot help with that.", "<think>Let me see, the"])
+def test_multiple_choice_with_no_choice_in_any_reply_stops_early(provider, reply):
+    row = {"choices": ["saw", "drill"], "answer": "B"}
+    write_rows("a.jsonl", [{"question": f"Tool {n}?", **row} for n in range(60)])
+    provider.policy = lambda request: reply
+    result = run("zero-shot", "classify:a.jsonl")
+    assert result.stop_reason == "errored" and result.attempted < 25
 
 
 def test_a_reply_may_name_no_label():
@@ -116,6 +156,7 @@ def test_a_reply_that_was_cut_off_counts_only_if_it_is_the_answer_alone(
     ("reply", "score"),
     [
         ("8/10", 0.8),
+        ("1", 1),
         ("Polite.\n**Score: 4 out of 5**", 0.8),
         ("Score: 0.5\nIt is half right.", 0.5),
         ('```json\n{"reason": "Fine.", "score": 0.5}\n```', 0.5),

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from metaharness.environments.math.notation import as_latex, by_sight, is_formula
-from metaharness.environments.questions.numbers import EITHER
+from metaharness.environments.questions.numbers import EITHER, leading
 from metaharness.errors import InputError, MachineError, install
 from metaharness.labels import Unfinished, answer_in, boxed, spoken
 
@@ -43,7 +43,7 @@ def is_right(reply: str, answer: str) -> bool:
         return _verify(rf"\boxed{{{as_latex(given)}}}", answer)
     if isinstance(reply, Unfinished) or not given:
         return False
-    worded = found.stated if re.search(r"[\d$]", found.stated) else spoken(reply)
+    worded = leading(found.stated) if re.search(r"[\d$]", found.stated) else spoken(reply)
     if either := re.search(EITHER, worded):
         worded = rf"\boxed{{{either[1]}, {either[2]}}}"
     return bool(by_sight(given, answer)) or _verify(worded[-TAIL:], answer)

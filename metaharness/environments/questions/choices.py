@@ -45,7 +45,14 @@ class Choices:
         for letter, text in lettered.items():
             marks = letter, f"({letter})", f"{letter})", f"[{letter}]", f"option {letter}"
             spellings |= dict.fromkeys([*marks, f"choice {letter}", f"{letter} ({text})"], letter)
-            for mark in (f"{letter}.", f"{letter} -", f"{letter},", *marks[1:], f"{letter}:"):
+            for mark in (
+                f"{letter}.",
+                f"{letter} -",
+                f"{letter} \u2014",
+                f"{letter},",
+                *marks[1:],
+                f"{letter}:",
+            ):
                 spellings[f"{mark} {text}"] = spellings[f"**{mark}** {text}"] = letter
         return Names(spellings)
 

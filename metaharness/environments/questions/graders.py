@@ -74,7 +74,7 @@ def load_grader(name: str, reading: Reading) -> Grader:
     graders = {
         "contains": _by("an answer must contain its label", _contains),
         "regex": _by("labels are regular expressions", _matches, _regex_fault),
-        "numeric": _by("an answer's last number is graded", numbers.is_near, numbers.fault),
+        "numeric": _by("an answer's number is graded", numbers.is_near, numbers.fault),
     }
     if name not in graders:
         raise InputError(f"There is no --grader {name!r}. {nearest(name, KINDS)}")

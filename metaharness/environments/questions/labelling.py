@@ -45,7 +45,8 @@ class Labelling:
         same = (lambda text: " ".join(text.split())) if cased else fold
         wanted = set(map(same, labels))
         marks = {*SEPARATORS, self.separator or ";", ",", "\uff0c", "\n"} - set("".join(labels))
-        for form in answer_in(answer).forms:
+        found = answer_in(answer)
+        for form in found.forms[: 2 if found.doubted else None]:
             parts = re.split("|".join(map(re.escape, {"\0", *marks})), form)
             given = {same(part) for part in parts if part.strip()}
             if given == wanted if self.several else same(form) in wanted:

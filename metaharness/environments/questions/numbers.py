@@ -11,7 +11,7 @@ NUMBER = (
     r"(?:(?<![\w)])[-\u2212\u2013])?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))"
     r"(?:\.\d+)?(?:[eE][-+]?\d+)?(?:/\d+)?%?"
 )
-EITHER = rf"({NUMBER})\$?,? or \$?({NUMBER})\W*\Z"
+EITHER = rf"({NUMBER})\$?,? or \$?({NUMBER})(?: [^\W\d]+){{0,3}}\W*\Z"
 POWER_OF_TEN = (
     r"(?<=\d)\s*(?:\\times|\\cdot|[x*\u00d7\u00b7])\s*10\s*(?:\^|\*\*)\s*"
     r"(?:\{\s*([-+]?\d+)\s*\}|\(([-+]?\d+)\)|([-+]?\d+))"
@@ -34,12 +34,27 @@ def is_near(answer: str, label: str) -> bool:
     text, units = _plainer(given.bare), r"(?: [^\W\d]+){0,3}" if given.stated else ""
     if text and not re.fullmatch(NUMBER + units, text):
         text = _plainer(given.stated if re.search(r"\d", given.stated) else spoken(answer))
+    text = leading(text) if given.stated else text
     if not (found := re.findall(NUMBER, text)) or (boxed(answer) and re.search(NO_NUMBER, text)):
         return False
+    if given.stated and re.fullmatch(rf"{NUMBER}(?: ?[-+*\u00d7] ?{NUMBER})+\W*", text):
+        return False  # a sum is not its last term
     if isinstance(answer, Unfinished) and text != found[0]:
         return False
     two = re.search(EITHER, text) or re.fullmatch(f"({NUMBER}), ({NUMBER})", text)
     return _equal(found[-1], label) and (not two or _equal(two[1], two[2]))
+
+
+def leading(stated: str) -> str:
+    """Of `20, not 18` or `5 after 18 days`, the first number. Any other text stays whole."""
+    first = re.match(
+        rf"({NUMBER}),? (?!or |and |to |plus |minus |times )[a-z]{{2,}}\b[^=\\]*\Z", stated
+    )
+    return (
+        first[1]
+        if first and re.search(r"\d", stated[first.end(1) :]) and not re.search(EITHER, stated)
+        else stated
+    )
 
 
 def _plainer(text: str) -> str:
