@@ -16,7 +16,7 @@ from metaharness.storage import digest
 
 LISTS = re.compile(r"(?:answer|multiple|possible)?(?:choices|options|endings|candidates)")
 OTHER_LISTS = re.compile(r"alternatives|mc\d?targets|multiplechoicetargets|targetscores")
-SERIES = re.compile(r"(|op|opt|option|choice|ending|answer|ans|sol)([a-z]|\d\d?)")
+SERIES = re.compile(r"(|op|opt|option|choice|ending|answer|ans|sol|hyp)([a-z]|\d\d?)")
 WRONG = re.compile(r"(?:distractor|(?:incorrect|wrong)(?:answer|option|choice))s?\d?")
 KEYED = re.compile(r"(?:\A|[\s,;|]+)\(?([A-Za-z]) ?[).:]\s*")
 NUMBERED = re.compile(r"(?:\A|[\s,;|]+)\(?(\d\d?)[).]\s+")

@@ -12,7 +12,7 @@ NAMES = re.compile(
     r"(?:contexts?|ctxs|passages?|paragraphs?|articles?|story|documents?|docs|background|scenario"
     r"|excerpts?|snippets?)"
     r"(?:text|\d+)?|premise|hypothesis|(?:sentence|question|text)[12ab]|table|schema|dialog(?:ue)?"
-    r"|(?:chat|conversation|message|dialog|dialogue)?history"
+    r"|(?:chat|conversation|message|dialog|dialogue)?history|obs(?:ervation)?\d"
 )
 # Under these names even a word or a number is part of the question. Under the others it is an id.
 NEVER_AN_ID = re.compile(r"contexts?|excerpt|premise|hypothesis|(?:sentence|text)[12ab]")
