@@ -11,6 +11,12 @@ from tests.scenes import environment, run, traces, write_rows
 TASKS = "classify:rows.jsonl"
 
 
+@pytest.fixture(autouse=True)
+def answering(provider):
+    """With a label, or the run would stop early."""
+    provider.policy = lambda request: "a or ca"
+
+
 def write(path="rows.jsonl", numbers=range(80), **columns):
     columns = {"text": "case {n} here", "label": "{kind}"} | columns
     rows = [{k: v.format(n=n, kind="ab"[n % 2]) for k, v in columns.items() if v} for n in numbers]

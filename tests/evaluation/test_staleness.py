@@ -155,7 +155,7 @@ def tables(**models):
 @pytest.fixture
 def other(provider):
     provider.policy = colour_of
-    with MockServer(lambda request: "pink") as server:
+    with MockServer(lambda request: "red or green") as server:
         yield server
 
 

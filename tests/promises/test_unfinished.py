@@ -38,7 +38,9 @@ def test_it_reaches_its_verdict_in_the_same_folder(paid, provider, name):
     assert not git("tag", "--list", f"mh-memory/{result['name']}/*")  # the rows are untracked
 
 
-def test_its_rows_keep_their_splits_under_another_instruction(paid):
+def test_its_rows_keep_their_splits_under_another_instruction(paid, provider):
+    provider.policy = lambda request: "red"
+
     def goals(folder):
         paths = Path(folder, "episodes/test").iterdir()
         return {api.read_trace(path).start.brief.goal for path in paths}

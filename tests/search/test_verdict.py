@@ -29,7 +29,7 @@ def older_at_first(count, word="test item"):
     """The older version is always wrong."""
     later = for_a_while(count, None, word)
     return lambda r: (
-        Answer(text, version="new") if (text := later(r)) else Answer("?", version="old")
+        Answer(text, version="new") if (text := later(r)) else Answer("red or green", version="old")
     )
 
 
@@ -119,11 +119,12 @@ def test_the_sides_take_turns_when_a_server_drifts_and_does_not_say(search, prov
 def test_every_trial_interleaves(provider, trial, trouble):
     provider.policy, tasks = trouble(), colours(dev=30)
     pair = [harness("zero-shot", name, system_md_j2=f"OBEY {name}") for name in "ab"]
+    command = partial(getattr(api, trial), *pair, tasks, MODEL)
     if trial == "transfer":
-        result = api.transfer(*pair, [tasks], [MODEL], split="dev").cells[0]
-    else:
-        result = getattr(api, trial)(*pair, tasks, MODEL)
-    assert result.gain.mean == 0
+        command = partial(api.transfer, *pair, [tasks], [MODEL], split="dev")
+    tries = (command() for _ in range(4))  # a run that begins with 400s stops, and is resumed
+    result = next(each for each in tries if each.stop_reason == "complete")
+    assert (result.cells[0] if trial == "transfer" else result).gain.mean == 0
 
 
 def test_the_cost_of_a_candidate_that_stopped_early_is_paired_like_its_score(search, provider):

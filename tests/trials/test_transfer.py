@@ -13,7 +13,9 @@ OTHER = "openai/gpt-4o"
 def shapes(provider):
     """A search whose winner shows examples, which only gpt-5 can use; and a second task set."""
     provider.policy = lambda r: (
-        colour_of(r) if "train item" in r.text and r.model == "gpt-5" else "pink"
+        colour_of(r)
+        if "train item" in r.text and r.model == "gpt-5"
+        else "red or green or round or square"
     )
     api.search(
         "zero-shot", colours(), MODEL, "knobs", strategy=api.Strategy(iterations=1), name="s"
