@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-PAUSE = 0.1  # seconds between two rounds, so that a busy run syncs a file once for many lines
+PAUSE = 1.0  # seconds between two rounds, so that a busy run syncs a file once for many lines
 
 _waiting: set[Path] = set()
 _wanted, _syncing = threading.Event(), threading.Lock()
@@ -38,8 +38,7 @@ def soon(*paths: Path) -> None:
 
 def finish() -> None:
     with _syncing:
-        while _waiting:
-            now(_waiting.pop())
+        now(*[_waiting.pop() for _ in range(len(_waiting))])  # what comes meanwhile waits a round
 
 
 def _keep_up() -> None:

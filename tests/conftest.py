@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 from unittest.mock import patch
@@ -10,6 +11,8 @@ from tests.mocks import MockServer
 
 # `local/` sets this too, but a test may import torch first.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A shell's background job ignores Ctrl-C, and so would the commands that tests send one to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _EASY = {"deadline": None, "suppress_health_check": list(hypothesis.HealthCheck), "database": None}
 hypothesis.settings.register_profile("fuzz", max_examples=20_000, derandomize=False, **_EASY)
