@@ -160,11 +160,12 @@ class Settings(Table, frozen=True):
 
     def flat(self, *tables: str) -> dict[str, Any]:
         """These tables under dotted keys, less what may change when a run resumes."""
+        unset = ("header", ""), ("choice_label", "auto")  # as in the runs that never had them
         return {
             f"{table}.{key}": value
             for table in tables
             for key, value in msgspec.structs.asdict(getattr(self, table)).items()
-            if key != "save_every"
+            if key != "save_every" and (key, value) not in unset
         }
 
 
