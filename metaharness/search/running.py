@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 import git
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from metaharness import storage
 from metaharness.errors import BrokenHarness, InputError
-from metaharness.evaluation.bench import PROPOSER, open_bench
+from metaharness.evaluation.bench import PROPOSER, Bench, open_bench
 from metaharness.evaluation.evaluate import RESULT
 from metaharness.evaluation.learning import keep_snapshot
 from metaharness.evaluation.looks import looks_to_carry
@@ -48,14 +48,7 @@ def search(
     """
 
     async def main() -> SearchResult:
-        async with open_bench(
-            tasks,
-            model,
-            options,
-            proposer=model_of(proposer),
-            also=strategy.also_model,
-            sealing=True,
-        ) as bench:
+        async with _open(tasks, model, proposer, options, strategy) as bench:
             plan = await plan_search(bench, harness, proposer, strategy)
             settings = fixed_settings(bench, plan.baseline, plan.memory, name=name)
             settings |= strategy.fixed() | {"also_model": [dict(m.identity) for m in bench.others]}
@@ -104,14 +97,7 @@ def estimate_search(
     """Check everything that `search` would, and guess its cost. Nothing is spent or written."""
 
     async def main() -> Estimate:
-        async with open_bench(
-            tasks,
-            model,
-            options,
-            proposer=model_of(proposer),
-            also=strategy.also_model,
-            sealing=True,
-        ) as bench:
+        async with _open(tasks, model, proposer, options, strategy) as bench:
             plan = await plan_search(bench, harness, proposer, strategy)
             guess = estimate(bench, plan.rehearsed, plan.episodes(strategy.iterations))
             said = [guess.assumptions]
@@ -125,6 +111,14 @@ def estimate_search(
             return replace(guess, assumptions=" ".join(said))
 
     return asyncio.run(main())
+
+
+def _open(
+    tasks: str, model: str, proposer: str, options: Options, strategy: Strategy
+) -> AbstractAsyncContextManager[Bench]:
+    return open_bench(
+        tasks, model, options, proposer=model_of(proposer), also=strategy.also_model, sealing=True
+    )
 
 
 def _hash_with_ignored_files(harness: str) -> str:

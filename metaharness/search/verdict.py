@@ -46,7 +46,7 @@ async def give(population: Population, track: Track, best: int, judged: Judged) 
     if judged.leaked:
         return
     episodes = episodes_of(tasks, run.bench.repeats)
-    anew = bool(_last_judged(population) not in (None, best) and not candidates[best].test)
+    anew = _last_judged(population) not in (0, best) and not candidates[best].test
     baseline = replace(candidates[0], test=None) if anew else candidates[0]
     cost = _left_of_test(baseline, len(episodes)) + _left_of_test(candidates[best], len(episodes))
     if cost.calls:
@@ -67,17 +67,17 @@ async def give(population: Population, track: Track, best: int, judged: Judged) 
         judged.control = await resample(population, track, best, _searched(population))
 
 
-def _last_judged(population: Population) -> int | None:
-    """The winner beside which the baseline played the test episodes that it now holds."""
+def _last_judged(population: Population) -> int:
+    """The winner beside which the baseline played the test episodes that it now holds, or 0."""
     folders = {number: population.folder(number) for number in population.candidates if number}
     judged = [n for n, folder in folders.items() if (folder / "replies").exists()]
-    return max((n for n in judged if not (folders[n] / RIVAL / "replies").exists()), default=None)
+    return max((n for n in judged if not (folders[n] / RIVAL / "replies").exists()), default=0)
 
 
 def _pair(population: Population, best: int) -> None:
     """Each winner meets a baseline that plays at the same time, and the earlier ones are kept."""
     baseline, own = population.folder(0), population.folder(best)
-    if (last := _last_judged(population)) not in (None, best) and last:
+    if (last := _last_judged(population)) not in (0, best):
         _move_test(baseline, population.folder(last) / RIVAL)
     if (own / RIVAL / "replies").exists():
         _move_test(own / RIVAL, baseline)
