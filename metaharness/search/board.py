@@ -98,6 +98,11 @@ class Board:
         own, theirs = self.results[number], self.results[rival]
         return (own[slot].score - theirs[slot].score for slot in own if slot in theirs)
 
+    def are_alike(self, number: int, rival: int) -> bool:
+        """Whether they have had the same score and cost, in each episode that both played."""
+        own, theirs, slots = self.results[number], self.results[rival], self.shared(number, rival)
+        return bool(slots) and all(own[slot] == theirs[slot] for slot in slots)
+
     def standing(self, number: int, slots: Sequence[Slot]) -> Standing:
         results = [self.results[number][slot] for slot in slots] or [Scored(0)]
         return Standing(number, *(sum(each) / len(each) for each in zip(*results, strict=True)))

@@ -29,6 +29,12 @@ def choose(standings: Collection[Standing], margin: float | None) -> Standing:
     return min((each for each in ranked if each.score >= least), key=lambda each: each.cost)
 
 
+def saving_of(own: Standing, rival: Standing) -> float:
+    """The share of the rival's dollars that it saves, or of its tokens where dollars are equal."""
+    unlike = (1 - a / b if b else 0 for a, b in zip(own.cost, rival.cost, strict=True) if a != b)
+    return round(next(unlike, 0), 6)
+
+
 def frontier(standings: Collection[Standing]) -> list[Standing]:
     """Those that no other matches in score, dollars and tokens all at once. The best is first."""
     kept: list[Standing] = []

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from metaharness.core.types import Record
 from metaharness.search.board import Board, Slot
-from metaharness.search.objective import EPSILON, choose
+from metaharness.search.objective import EPSILON, choose, saving_of
 from metaharness.search.pacing import Purse, allowance, bar
 
 BATCH = 8  # episodes between two decisions; later, half as many as the candidate has played
@@ -15,13 +15,13 @@ SHORTLIST = 8  # rivals that are weighed for each heat
 FINAL_BAR = 0.03  # of the races' bar: nothing is left to save for, but an episode must still tell
 
 RaceOutcome = Literal["won", "cheaper", "tied", "lost", "faded", "stopped"]
-_VERBS: dict[RaceOutcome, str] = {
-    "won": "beat",
-    "cheaper": "is cheaper than, and within the margin of,",
-    "tied": "tied with",
-    "lost": "lost to",
-    "faded": "led for a time, and fell back behind",
-    "stopped": "stopped against",
+_TOLD: dict[RaceOutcome, str] = {
+    "won": "took the lead from {}",
+    "cheaper": "is cheaper than {}, and within the margin",
+    "tied": "tied with {}",
+    "lost": "lost to {}",
+    "faded": "led for a time, and fell back behind {}",
+    "stopped": "stopped early against {}",
 }
 
 
@@ -33,13 +33,28 @@ class Race(Record, frozen=True):
     episodes: int
     better: int
     worse: int
+    saving: float | None = None  # the share of the rival's cost, if it won with an equal score
+
+    @property
+    def on_cost(self) -> bool:
+        """The first release recorded no saving, and gave a tie only to the cheaper."""
+        if self.saving is None:
+            return self.outcome == "won" and not (self.better or self.worse)
+        return self.saving > 0
+
+    @property
+    def label(self) -> str:
+        return "won on cost" if self.on_cost else self.outcome
 
     @property
     def told(self) -> str:
-        counts = f"{self.better} better, {self.worse} worse"
-        return (
-            f"{_VERBS[self.outcome]} candidate {self.rival} on {self.episodes} episodes ({counts})"
-        )
+        said = _TOLD[self.outcome].format(f"candidate {self.rival}")
+        same = f"the same score on {self.episodes} episodes"
+        if self.on_cost:
+            less = f", for {100 * self.saving:.3g}% less" if self.saving else ""
+            return f"{said} on cost ({same}{less})"
+        counts = f"better on {self.better} of {self.episodes} episodes, worse on {self.worse}"
+        return f"{said} ({counts if self.better or self.worse else same})"
 
 
 class Heat(NamedTuple):
@@ -145,7 +160,10 @@ class Racing:
                 if board.left[number] <= max(min(allowed, money.left / money.cost(number)), 0)
                 or number == self.leader  # its share was kept back
             ]
-            if board.left[front := self._likeliest(able)]:
+            front = self._likeliest(able)
+            if board.are_alike(front, self.leader):  # an edit that does nothing must not win
+                front = self.leader
+            if board.left[front]:
                 yield self._heat(front, 0)
             elif heat := self._worthiest(able, money, FINAL_BAR, allowed, money.left):
                 yield heat
@@ -232,7 +250,9 @@ class Racing:
     def _decide(self, number: int, rival: int, outcome: RaceOutcome) -> None:
         differences = list(self.board.differences(number, rival))
         better, worse = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
-        self.races[number] = Race(rival, outcome, len(differences), better, worse)
+        level = outcome == "won" and abs(sum(differences)) < EPSILON
+        saving = saving_of(*self.board.pair(number, rival)) if level else None
+        self.races[number] = Race(rival, outcome, len(differences), better, worse, saving)
 
     def _pace(self, money: Purse) -> float:
         return money.pace(self._size, self.risk)

@@ -12,7 +12,7 @@ from metaharness.search import ratings
 from metaharness.search.board import Scored, Slot
 from metaharness.search.objective import Standing, choose, frontier
 from metaharness.search.pacing import Purse, allowance
-from metaharness.search.racing import Racing, leaders
+from metaharness.search.racing import Race, Racing, leaders
 
 RISK = 0.35
 
@@ -243,3 +243,24 @@ def test_the_simulation_is_seeded_and_holds_each_tool_to_the_budget(tool):
     tool(first), tool(second)
     assert (first.spent, first.gain) == (second.spent, second.gain)
     assert 1200 < first.spent <= 1500 + (tool is theirs) * (65 + 6 + 200)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_edit_that_changes_nothing_never_wins_the_final(seed):
+    draws = np.random.default_rng(seed).random((3, 40)).tolist()
+    field = Field(lambda task, repeat: draws[0][task] < 0.3, tasks=40, price=0)
+    for _ in range(2):
+        field.race(lambda task, repeat: draws[1][task] < 0.9)
+    field.race(lambda task, repeat: draws[2][task] < 0.6)
+    assert field.finish() == 1
+
+
+def test_a_win_on_cost_is_told_as_one():
+    field = Field(even, tasks=40)
+    race = field.race(even, tokens=88)
+    assert race.label == "won on cost"
+    assert race.told == (
+        "took the lead from candidate 0 on cost (the same score on 40 episodes, for 12% less)"
+    )
+    assert Race(2, "won", 40, 0, 0).told.endswith("2 on cost (the same score on 40 episodes)")
+    assert Race(2, "won", 40, 3, 1).told.endswith("2 (better on 3 of 40 episodes, worse on 1)")

@@ -248,7 +248,9 @@ Path("HYPOTHESIS.md").write_text(f"Idea {n}\\n\\nPrediction: up by {n} | or\\nso
     )
     search(code, iterations=4)
     second, third, fourth = (Path(f"notes/task{n}.md").read_text() for n in (2, 3, 4))
-    assert "| up by 1 / or so. | lost to candidate 0 on 6 episodes (0 better, 6 worse)" in second
+    assert (
+        "| up by 1 / or so. | lost to candidate 0 (better on 0 of 6 episodes, worse on 6)" in second
+    )
     assert "confounded" not in second
     assert "Candidate 2 is confounded: it changed system.md.j2 and turn.md.j2" in third
     assert "They all changed system.md.j2." in third
