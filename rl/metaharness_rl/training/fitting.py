@@ -205,12 +205,13 @@ class _Keeper(TrainerCallback):
     def on_log(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         entry = state.log_history[-1]
         entry["seconds"] = round(time.monotonic() - self._start, 1)
+        usd = self._spent()  # every process takes part
         if state.is_world_process_zero:
             self._metrics.append(entry)
             if shown := ", ".join(f"{name} {entry[name]:.3g}" for name in SHOWN if name in entry):
                 step, seconds = state.global_step, entry["seconds"]
                 left = duration(seconds / max(step, 1) * (state.max_steps - step))
-                spent = f" Spent: {dollars(usd)}." if (usd := self._spent()) else ""
+                spent = f" Spent: {dollars(usd)}." if usd else ""
                 log.info(
                     f"{step}/{state.max_steps}, {duration(seconds)}, {left} left: {shown}.{spent}"
                 )

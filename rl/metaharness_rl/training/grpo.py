@@ -59,8 +59,11 @@ def train(settings: TrainSettings, harness: Harness, memory: Tree, out: Path) ->
         def files() -> Files:
             return with_memory(harness.files, rollouts.latest_memory().files)
 
+        def paid() -> float:
+            return float(sum(gather_object([ledger.confirmed.usd])))
+
         try:
-            fitting.fit(trainer, settings, out, written, files, lambda: run.ledger.spent.usd)
+            fitting.fit(trainer, settings, out, written, files, paid)
         finally:
             rollouts.wait()
 
