@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from metaharness.cli.output import print_patch, print_table, say
 from metaharness.cli.views import closing, findings
 from metaharness.report import figures, reading
-from metaharness.report.findings import verdict_of
+from metaharness.report.findings import effort_of
 from metaharness.report.reading import History
 from metaharness.search.objective import frontier
 from metaharness.search.records import Candidate, SearchResult, standings
@@ -18,7 +18,11 @@ def log(found: History) -> None:
     columns = ["n", "parent", "commit", "race", "dev", "test", "tokens", "change"]
     print_table(columns, map(_cells, found.candidates))
     if any(each.race for each in found.candidates):
-        say("Race: the episodes in which it did better (+) and worse (-) than the leader.", "dim")
+        say(
+            "Race: dev episodes where it did better (+) and worse (-) than the leader.",
+            "dim",
+        )
+    say("Brackets hold 95% intervals. Tokens are for one episode.", "dim")
     if len(best := frontier(standings(found.candidates))) > 1:
         say("\nThe frontier of dev score against cost", "bold")
         costs = {
@@ -29,26 +33,15 @@ def log(found: History) -> None:
         rows = ((each.number, f"{each.score:.1%}", costs[each.number]) for each in best)
         print_table(["n", "dev", "an episode"], rows)
     say()
-    if result := found.result:
-        if result.gain is not None and not result.leaked:
-            say(f"Verdict: {result.verdict}", "bold")
-            for model, gain in result.model_gains.items():
-                say(f"  With {model}: {figures.interval(gain)}")
-        findings(verdict_of(found))
-        if result.episodes_saved > 0:
-            say(f"Episodes: {result.episodes:,}. Racing spared {result.episodes_saved:,} more.")
-        if result.proposer_calls:
-            _shares(result)
+    result = found.result
+    if result and result.gain is not None and not result.leaked:
+        say(f"Verdict: {result.verdict}", "bold")
+    findings(found.verdict())
+    if result:
+        say()
+        for sentence in effort_of(result):
+            say(sentence)
         closing(result)
-
-
-def _shares(result: SearchResult) -> None:
-    usd, tokens = result.proposer_usd, result.proposer_tokens
-    rest = None if usd is None or result.cost_usd is None else max(result.cost_usd - usd, 0)
-    others = result.input_tokens + result.output_tokens - tokens
-    say(f"The proposer: {result.proposer_calls:,} calls, {tokens:,} tokens, {figures.dollars(usd)}")
-    calls = result.model_calls - result.proposer_calls
-    say(f"The episodes: {calls:,} calls, {others:,} tokens, {figures.dollars(rest)}")
 
 
 def finished(result: SearchResult) -> None:
@@ -85,7 +78,7 @@ def _cells(each: Candidate) -> Sequence[object]:
         each.number,
         ", ".join(map(str, each.parents)),
         each.commit[:7],
-        f"{race.outcome} +{race.better} -{race.worse} of {race.episodes}" if race else "",
+        f"{race.label} +{race.better} -{race.worse} of {race.episodes}" if race else "",
         figures.score(dev.score) if dev and each.status == "ranked" else unranked,
         figures.score(test.score) if test and test.complete else "",
         f"{dev.episode.tokens:,.0f}" if dev and dev.episode and dev.complete else "",

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from textwrap import shorten
 
 from metaharness.cli.output import print_patch, print_table, print_wide, say
 from metaharness.report import figures
@@ -11,7 +12,7 @@ from metaharness.run.cells import GridResult
 from metaharness.run.measurement import Cost, Measurement
 from metaharness.run.results import Estimate, EvalResult, MeteredResult, Sizes
 
-MOST_FLIPS = 30
+MOST_FLIPS = 10
 
 
 def evaluation(result: EvalResult) -> None:
@@ -101,19 +102,27 @@ def shown(found: Shown) -> None:
 
 
 def diff(found: Diff) -> None:
+    _unlike([found.before, found.after])
+    for number, hypothesis in found.hypotheses.items():
+        say(f"Candidate {number}: {hypothesis.splitlines()[0] if hypothesis else ''}", "bold")
+    if found.hypotheses:
+        say()
     print_patch(found.patch or "The harness files are the same.")
     say()
-    rows([found.before, found.after])
+    _table([found.before, found.after], tested=bool(found.verdict))
     better = sum(flip.after > flip.before for flip in found.flipped)
     say(f"\nTasks that flipped: {better} better, {len(found.flipped) - better} worse")
     listed = sorted(found.flipped, key=lambda flip: flip.after - flip.before)[:MOST_FLIPS]
     for flip in listed:
-        say(f"  {flip.before:g} -> {flip.after:g}  {flip.task}")
+        say(f"  {flip.before:g} -> {flip.after:g}  {flip.task}  {shorten(flip.goal, 70)}".rstrip())
     if len(found.flipped) > MOST_FLIPS:
         say("  and more: --json lists them all")
     if listed:
         words = [found.before.name, found.after.name, "--task", listed[0].task]
         say(f"Where two episodes part: metaharness diff {shlex.join(words)}")
+    if found.verdict:
+        say()
+        findings(found.verdict)
 
 
 def costs(cost: Cost | None) -> list[str]:
@@ -121,6 +130,17 @@ def costs(cost: Cost | None) -> list[str]:
 
 
 def rows(found: Sequence[Row]) -> None:
+    _unlike(found)
+    _table(found)
+
+
+def _unlike(found: Sequence[Row]) -> None:
+    for row in (row for row in found if row.differences):
+        say(f"{found[0].name} and {row.name} differ in more than the harness.", "bold yellow")
+        say("".join(f"  {sentence}\n" for sentence in row.differences), "yellow")
+
+
+def _table(found: Sequence[Row], tested: bool = False) -> None:
     def cells(row: Row) -> Sequence[object]:
         usual = costs(row.episode)
         if row.against and row.against != found[0].episode:
@@ -130,7 +150,7 @@ def rows(found: Sequence[Row]) -> None:
 
     print_table(["", "score", "paired gain", "turns", "tokens", "cost"], map(cells, found))
     for row in found:
-        if row.caveat:
+        if row.caveat and not tested:  # the verdict, which follows, says it
             say(f"{row.name}: {row.caveat}.", "yellow")
     say("Intervals are 95%. Costs are for one episode, on the tasks of the paired gain.", "dim")
     say("A gain on dev is provisional.", "dim")
@@ -144,7 +164,7 @@ def findings(found: Findings) -> None:
         print_table(found.table[0], found.table[1:])
     if found.headline:
         say(found.headline, "bold")
-    for sentence in found.said:
+    for sentence in (*found.said, *found.notes):
         say(sentence)
     for caveat in found.caveats:
         say(caveat, "yellow")
@@ -154,6 +174,8 @@ def estimate(found: Estimate) -> None:
     for message in found.prompt:
         say(f"[{message.role}]", "bold")
         say(f"{message.content}\n")
+    if found.prompt and found.label is None:
+        say("This prompt is from a short rehearsal, which has fewer turns than the run.\n", "dim")
     if found.label is not None:
         say("[the label, which the model is not shown]", "bold")
         say(f"{found.label}\n")
@@ -206,4 +228,4 @@ def ending(reason: str, detail: str, folder: str) -> None:
         say(detail)
     elif reason != "complete":
         say(f"Stopped ({reason}): {detail}", "yellow")
-        say(f"Once that is seen to, resume with the same command, or with --out {folder}")
+        say(f"Once that is fixed, the same command resumes the run in {folder}.")

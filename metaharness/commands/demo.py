@@ -10,7 +10,7 @@ from metaharness.commands.search import search
 from metaharness.core.errors import InputError
 from metaharness.core.options import Options, Strategy
 from metaharness.core.storage import file_name, ignored_folder
-from metaharness.run.layout import RUNS
+from metaharness.run.layout import DEMO_RUN, RUNS
 from metaharness.search.records import SearchResult
 
 MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,7 +43,7 @@ def demo(
     ignored_folder(folder)
     git.Repo.init(folder)
     write_requests(folder / "tasks")
-    options = Options(out=folder / "run", max_reply_tokens=12, budget_usd=budget_usd)
+    options = Options(out=folder / DEMO_RUN, max_reply_tokens=12, budget_usd=budget_usd)
     tasks = f"classify:{folder / 'tasks'}"
     strategy = Strategy(iterations=5)
     return search(

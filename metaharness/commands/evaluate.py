@@ -27,8 +27,6 @@ from metaharness.run.setup import Players, Setup
 from metaharness.run.snapshots import count_seen, keep_snapshot
 from metaharness.run.splits import choose_split, divided, in_split, lacks_dev, sample, with_dev
 
-FIRST_MEMORY = "No memory snapshot was given, so the harness starts from its first memory."
-
 
 @dataclass(frozen=True)
 class EvalPlan:
@@ -69,7 +67,7 @@ async def aevaluate(
         borrow_replies(run, plan, run.folder, online)
         log.info(f"Evaluating in {run.folder}. Split: {plan.split}. Tasks: {len(plan.tasks)}.")
         if loaded.blueprint.learns and not memory.files:
-            log.info(FIRST_MEMORY)
+            log.info("The harness starts with nothing learned.")
         return (await carry_out(run, {run.folder: plan}, online))[0]
 
 

@@ -22,7 +22,6 @@ from metaharness.harness.repository import TAGS, find_object, find_repository, r
 from metaharness.harness.sources import with_memory
 from metaharness.harness.trees import check_files, check_snapshot, could_be_own, is_stray, tree_hash
 from metaharness.report.findings import Findings, verdict_of
-from metaharness.report.reading import History
 from metaharness.search.history import Entry
 from metaharness.search.origin import PROMOTED
 from metaharness.search.records import Origin, ancestry
@@ -260,7 +259,7 @@ def _message(entry: Entry, notes: Sequence[str], with_earlier: bool) -> str:
         said = [f"Note that {entry.caveat}."] if entry.caveat else []
         return _joined(["Promote an evaluated harness", *_wrapped([*said, *notes])])
     if search.result and search.result.best.number == candidate.number:
-        found = verdict_of(History(search.name, tuple(search.candidates.values()), search.result))
+        found = verdict_of(search.result, search.candidates.values())
     else:
         said = [f"On dev, which is provisional: {candidate.outcome}"]
         found = Findings(f"Candidate {candidate.number} has no verdict on test.", said)
@@ -277,7 +276,7 @@ def _message(entry: Entry, notes: Sequence[str], with_earlier: bool) -> str:
     more = f", and {len(steps) - 1} more" if len(steps) > 1 else ""
     title, room = " ".join(candidate.title.split()), 72 - len(more)
     parts = [(title if len(title) <= room else f"{title[: room - 3]}...") + more]
-    parts += _wrapped([verdict, *found.caveats, *notes])
+    parts += _wrapped([verdict, *found.notes, *found.caveats, *notes])
     parts += ["The hypotheses that led to it:"] if steps else []
     parts += [textwrap.indent(f"{name}: {text}", "    ") for name, text in steps]
     trailers = [*search.conditions.lines()] if search.conditions else []

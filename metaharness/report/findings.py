@@ -1,16 +1,16 @@
 """What a search or a trial found, in the words that the terminal, Markdown and the viewer show."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from metaharness.report import figures, grid
-from metaharness.report.reading import History
 from metaharness.run.cells import GridResult
 from metaharness.run.gating import LEEWAY, Decision, is_within
 from metaharness.run.statistics import Gain
-from metaharness.search.records import Control, SearchResult
+from metaharness.search.records import Candidate, SearchResult, last_winner
 
 Json = dict[str, Any]
 
@@ -26,17 +26,17 @@ class Findings:
     caveats: list[str] = field(default_factory=list)
     table: list[list[str]] = field(default_factory=list)  # the first row is the header
     patches: dict[str, str] = field(default_factory=dict)  # by title
-    notes: list[str] = field(default_factory=list)  # what the table was measured with
+    notes: list[str] = field(default_factory=list)  # sentences that name models or tasks
 
 
-def verdict_of(history: History) -> Findings:
-    if not (result := history.result):
-        said = "Dev scores are provisional, since the proposer adapts to them."
-        return Findings("No verdict yet.", [said])
+def verdict_of(result: SearchResult | None, candidates: Iterable[Candidate]) -> Findings:
+    numbered = {each.number: each for each in candidates}
+    if not result:
+        return _untested(last_winner(numbered).number if numbered else 0, ended=False)
     found = _verdict(result)
     found.caveats += result.caveats
-    dev = next((c.dev for c in history.candidates if c.number == result.best.number), None)
-    if dev and dev.episode and not dev.episode.calls:
+    best = numbered.get(result.best.number)
+    if best and best.dev and best.dev.episode and not best.dev.episode.calls:
         found.caveats.append("The best candidate never calls the model: its score is its code's.")
     return found
 
@@ -47,12 +47,7 @@ def _verdict(result: SearchResult) -> Findings:
     if result.leaked:
         return Findings("No verdict.")
     if None in gain:
-        if best.number:
-            return Findings("No verdict yet.", [f"Candidate {best.number} leads on dev."])
-        if result.stop_reason not in ("complete", "exhausted"):
-            return Findings("No verdict yet.")
-        said = "It still leads on dev, so test is unused."
-        return Findings("No candidate beat the baseline.", [said])
+        return _untested(best.number, ended=result.stop_reason in ("complete", "exhausted"))
     headline = {
         "improved": f"Candidate {best.number} is better than the baseline.",
         "worse": f"Candidate {best.number} led on dev, but is worse than the baseline.",
@@ -69,24 +64,47 @@ def _verdict(result: SearchResult) -> Findings:
     if result.margin is not None and result.verdict != "improved":
         shows = "shows" if result.within_margin else "does not show"
         found.said.append(f"Test {shows} that it loses at most {100 * result.margin:g} points.")
-    if result.control:
-        _add_control(found, result.control)
-    found.said.append(f"Looks at this test split when the search ended: {result.test_looks}.")
+    if control := result.control:
+        found.said.append(
+            f"The control, the baseline with {control.attempts} attempts and a "
+            f"{control.chosen_by}, scores {control.score.mean:.1%} for {figures.cost(control)} an "
+            f"episode. The gain over it: {figures.interval(control.gain)}, {control.gain.verdict}."
+        )
+    found.said.append(f"Looks at these test tasks, this one included: {result.test_looks}.")
+    for model, own in result.model_gains.items():
+        found.notes.append(f"With {model}, the gain is {figures.interval(own)} points.")
     return found
 
 
-def _add_control(found: Findings, control: Control) -> None:
-    found.said.append(
-        f"The control, the baseline with {control.attempts} attempts and a {control.chosen_by}, "
-        f"scores {control.score.mean:.1%} for {figures.cost(control)} an episode. "
-        f"The gain over it: {figures.interval(control.gain)}, {control.gain.verdict}."
-    )
-    if not control.matched:
-        found.caveats.append("At its most attempts, the control still cost less than the search.")
-    if not control.varied:
-        found.caveats.append("The control's attempts never differed, so it is no real rival.")
-    if control.undecided:
-        found.caveats.append(f"The judge named neither attempt {control.undecided} times.")
+def _untested(best: int, ended: bool) -> Findings:
+    if not ended:
+        said = f"Candidate {best} leads on dev, which is provisional: the proposer adapts to it."
+        return Findings("No verdict yet.", [said if best else "The baseline leads on dev."])
+    if best:
+        said = "Test was skipped, so its gain is provisional."
+        return Findings(f"Candidate {best} won on dev, and has no verdict.", [said])
+    said = "It still leads on dev, so test is unused."
+    return Findings("No candidate beat the baseline.", [said])
+
+
+def effort_of(result: SearchResult) -> list[str]:
+    """Where a search's spend went."""
+    said = []
+    if result.episodes_saved > 0:
+        said.append(
+            f"It played {result.episodes:,} episodes, and spared {result.episodes_saved:,} by "
+            "stopping candidates early."
+        )
+    if calls := result.proposer_calls:
+        usd, tokens = result.proposer_usd, result.proposer_tokens
+        rest = None if usd is None or result.cost_usd is None else max(result.cost_usd - usd, 0)
+        others = result.input_tokens + result.output_tokens - tokens
+        said += [
+            f"The proposer: {calls:,} calls, {tokens:,} tokens, {figures.dollars(usd)}.",
+            f"The episodes: {result.model_calls - calls:,} calls, {others:,} tokens, "
+            f"{figures.dollars(rest)}.",
+        ]
+    return said
 
 
 def findings_of(command: str, result: Json) -> Findings:
@@ -183,13 +201,14 @@ def _ablation(result: Json) -> Findings:
         found.table.append([number, cell(hunk["alone"], own), cell(hunk["on_top"], every - own)])
     found.caveats = [f"With only hunks {sorted(kept)}: {why}" for kept, why in broken.items()]
     if result["gain"]:
-        whole = figures.gain(msgspec.convert(result["gain"], Gain))
-        found.headline = f"The whole change gains {whole} of {result['split']}."
+        whole, tasks = _interval(result["gain"]), f"{result['gain']['tasks']} {result['split']}"
+        found.headline = f"The whole change gains {whole} points, on {tasks} tasks."
     if smallest := result["smallest"]:
+        hunks = ", ".join(map(str, smallest["hunks"]))
         found.said.append(
-            f"The fewest hunks that keep it: {', '.join(map(str, smallest['hunks']))}. That is "
-            f"within {margin:g} points of all: {_interval(smallest['gain'])}, for "
-            f"{_tokens(smallest)} tokens an episode."
+            f"The smallest part that comes within {margin:g} points of that is "
+            f"{'hunks' if ',' in hunks else 'hunk'} {hunks}. It gains "
+            f"{_interval(smallest['gain'])}, and takes {_tokens(smallest)} tokens an episode."
         )
     elif result["stop_reason"] == "complete":
         found.said.append(f"That is no gain of over {margin:g} points, so there is none to keep.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from metaharness.core.errors import InputError
 from metaharness.core.paths import without_paths
 from metaharness.report import figures, reading
-from metaharness.report.findings import Findings, findings_of, verdict_of
+from metaharness.report.findings import Findings, effort_of, findings_of
 from metaharness.report.runs import runs_under, state_of
 from metaharness.run.folder import read_manifest
 
@@ -72,7 +72,7 @@ def _sections(run: Path) -> list[str]:
 
 
 def _search(run: Path) -> list[str]:
-    history = reading.log(str(run))
+    history = reading.history_in(run)
     rows = [
         [
             str(each.number),
@@ -83,7 +83,9 @@ def _search(run: Path) -> list[str]:
         ]
         for each in history.candidates
     ]
-    lines = [*_findings(verdict_of(history)), table(["", "from", "change", "dev", "test"], *rows)]
+    lines = [*_findings(history.verdict()), table(["", "from", "change", "dev", "test"], *rows)]
+    if history.result and (effort := effort_of(history.result)):
+        lines.append(" ".join(effort))
     if about := history.about():
         lines.append("\n".join(f"- {code(each)}" for each in about))
     if history.result and history.result.best.number:

@@ -1,6 +1,6 @@
 """`log`, `show`, `diff` and `compare`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,10 @@ from metaharness.core.storage import file_name
 from metaharness.core.types import Record
 from metaharness.harness.repository import TAGS
 from metaharness.harness.trees import text_diff
+from metaharness.report.differences import differences
+from metaharness.report.findings import Findings, verdict_of
+from metaharness.report.index import GOAL
+from metaharness.run.layout import name_in_file
 from metaharness.run.measurement import (
     Cost,
     Measurement,
@@ -29,7 +33,10 @@ from metaharness.search.history import (
     pair,
     parent_of,
 )
-from metaharness.search.records import Candidate, Conditions, SearchResult
+from metaharness.search.keeping import RECORD
+from metaharness.search.records import Candidate, Conditions, SearchResult, ancestry, best_of
+from metaharness.traces.events import Start
+from metaharness.traces.reader import read_start
 
 
 class History(Record, frozen=True):
@@ -42,6 +49,13 @@ class History(Record, frozen=True):
         """What the search ran with and began from, a line each."""
         origin = self.candidates[0].origin if self.candidates else None
         return [line for each in (self.conditions, origin) if each for line in each.lines()]
+
+    def best(self) -> int:
+        candidates = {each.number: each for each in self.candidates}
+        return best_of(candidates, self.result).number if candidates else 0
+
+    def verdict(self) -> Findings:
+        return verdict_of(self.result, self.candidates)
 
 
 class Shown(Record, frozen=True):
@@ -62,12 +76,14 @@ class Row(Record, frozen=True):
     gain: Gain | None  # over the first row, on the tasks that both played
     caveat: str
     against: Cost | None = None  # the first row's, on those tasks
+    differences: tuple[str, ...] = ()  # from the first row, in all but the harness
 
 
 class Flip(Record, frozen=True):
     task: str
     before: float
     after: float
+    goal: str = ""  # its text, if its trace is here and it is not of test
 
 
 class Diff(Record, frozen=True):
@@ -75,6 +91,8 @@ class Diff(Record, frozen=True):
     before: Row
     after: Row
     flipped: tuple[Flip, ...]
+    hypotheses: dict[int, str] = {}  # of the candidates that lead from one to the other
+    verdict: Findings | None = None  # where they are a search's baseline and its best
 
 
 def log(search: str | None = None) -> History:
@@ -86,6 +104,12 @@ def log(search: str | None = None) -> History:
         search = names[0]
     found = load_search(search)
     return History(found.name, tuple(found.candidates.values()), found.result, found.conditions)
+
+
+def history_in(folder: Path) -> History:
+    """Of a search's folder, in which it may only just have begun."""
+    begun = any(folder.glob(f"candidates/*/{RECORD}"))
+    return log(str(folder)) if begun else History(str(folder), (), None)
 
 
 def show(name: str) -> Shown:
@@ -105,11 +129,39 @@ def diff(first: str, second: str | None = None) -> Diff:
 
     Alone, a search means its baseline against its best, and a candidate its parent against it.
     """
-    before, after = pair(first, second)
+    found = diff_of(*(entries := pair(first, second)))
+    return replace(found, flipped=tuple(_described(found.flipped, entries[1])))
+
+
+def _described(flipped: Iterable[Flip], entry: Entry) -> Iterator[Flip]:
+    """A search's scores know a task only by its hash, and its trace has its own id."""
+    ids = entry.measurement.ids if entry.measurement else {}
+    traces = entry.folder.glob("episodes/*/*.0.jsonl") if entry.folder else ()
+    paths = {path.name.split(".")[-3]: path for path in traces}
+    for flip in flipped:
+        path = paths.get(file_name(ids.get(flip.task, flip.task)))
+        start = read_start(path) if path else Start()
+        if start.spec and start.brief:
+            goal = "" if start.spec.task.split == "test" else start.brief.goal[:GOAL]
+            flip = replace(flip, task=start.spec.task.name or flip.task, goal=goal)
+        yield flip
+
+
+def diff_of(before: Entry, after: Entry) -> Diff:
     flipped = flips(before.measurement, after.measurement)
     patch = text_diff(before.harness, after.harness)
     first_row, second_row = _rows(before, [after])
-    return Diff(patch, first_row, second_row, tuple(flipped))
+    found = Diff(patch, first_row, second_row, tuple(flipped))
+    if not ((search := after.search) and after.candidate):
+        return found
+    old = before.candidate if before.search and before.search.name == search.name else None
+    shared = ancestry(search.candidates, old.number) if old else [search.candidates[0]]
+    steps = ancestry(search.candidates, after.candidate.number)
+    found = replace(found, hypotheses={c.number: c.hypothesis for c in steps if c not in shared})
+    result, number = search.result, after.candidate.number
+    if old and result and (old.number, number) == (0, result.best.number) and number:
+        return replace(found, verdict=verdict_of(result, search.candidates.values()))
+    return found
 
 
 def flips(before: Measurement | None, after: Measurement | None) -> list[Flip]:
@@ -126,8 +178,8 @@ def compare(names: Sequence[str]) -> list[Row]:
     for entry in rest:
         if not _by_task(first).keys() & _by_task(entry):
             raise InputError(
-                f"{first.name} and {entry.name} have no scored task in common. Evaluate both on "
-                "the same --tasks, --split, --limit and --seed."
+                f"{first.name} and {entry.name}: {' '.join(differences(first, entry))} Evaluate "
+                "both on the same --tasks, --split, --limit and --seed."
             )
     return _rows(first, rest)
 
@@ -146,6 +198,10 @@ def trace_of(name: str, task: str) -> Path:
     id = file_name(entry.measurement.ids.get(task, task) if entry.measurement else task)
     for stem in (id, f"*.{id}"):
         for path in folder.glob(f"episodes/*/{stem}.0.jsonl"):
+            return path
+    named = folder.glob(f"episodes/*/{name_in_file(task)}.*.0.jsonl")
+    for path in sorted(named, key=lambda path: (path.parent.name == "test", path)):
+        if (spec := read_start(path).spec) and spec.task.name == task:
             return path
     raise InputError(f"{name} has no trace of the task {task}. See {folder / 'episodes'}.")
 
@@ -172,19 +228,9 @@ def _row(entry: Entry, base: Entry) -> Row:
     gain = paired_gain(_by_task(base), found.by_id)
     sides = {each.name: each.measurement for each in (base, entry) if each.measurement}
     prices = (said[0].lower() + said[1:].rstrip(".") for said in unlike_prices(sides))
-    caveat = "; ".join(filter(None, [entry.caveat, *_other_roles(found, base), *prices]))
-    return Row(entry.name, found.complete, found.score, own, gain, caveat, against)
-
-
-def _other_roles(found: Measurement, base: Entry) -> Iterator[str]:
-    """A gain under another simulated user, or another judge, is not the harness's alone."""
-    theirs = base.measurement.roles if base.measurement else found.roles
-    for role in sorted(found.roles | theirs):
-        own, other = (
-            each[role].model if role in each else "none" for each in (found.roles, theirs)
-        )
-        if own != other:
-            yield f"no fair gain, as its {role} was {own}, and that of {base.name} was {other}"
+    caveat = "; ".join(filter(None, [entry.caveat, *prices]))
+    unlike = tuple(differences(base, entry)) if entry is not base else ()
+    return Row(entry.name, found.complete, found.score, own, gain, caveat, against, unlike)
 
 
 def _cost_on(entry: Entry, tasks: Sequence[str]) -> Cost | None:

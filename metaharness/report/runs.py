@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from metaharness.core import storage
-from metaharness.core.errors import InputError
+from metaharness.core.errors import InputError, nearest
 from metaharness.core.types import Record
 from metaharness.episode.ledger import Amount, Ledger
 from metaharness.harness.trees import is_run
 from metaharness.report.index import open_index, stamp_of
-from metaharness.run.folder import in_use, run_holding
+from metaharness.run.folder import folder_named, in_use, known_runs, run_holding
 from metaharness.run.layout import MANIFEST, METRICS, RESULT, RUNS, ledgers_in, with_result
 from metaharness.run.project import log_reading
-from metaharness.search.history import Search, load_search
+from metaharness.search.history import Search, known_searches, load_search
 from metaharness.traces.reader import Trace, read_trace
 
 
@@ -52,10 +52,10 @@ def locate(name: str | Path) -> Path:
         if not search.folder:
             raise InputError(f"Only the tags of {name} are here, and they hold no episode.")
         return search.folder.resolve()
-    for folder in (Path(name).expanduser(), RUNS / name):
-        if folder.is_dir():
-            return folder.resolve()
-    raise InputError(f"There is no folder {name}. Name a run's folder, or a folder of runs.")
+    if (folder := folder_named(name)).is_dir() or folder == RUNS:  # the first run will make it
+        return folder.resolve()
+    hint = f" {nearest(str(name), known)}" if (known := {*known_runs(), *known_searches()}) else ""
+    raise InputError(f"{name} is no run, and no folder of runs.{hint}")
 
 
 def whole_run(name: str | Path) -> Path:

@@ -16,7 +16,7 @@ from metaharness.core.errors import CannotResume, InputError
 from metaharness.core.options import GRANTS, Options, Reading, flag
 from metaharness.core.types import Record
 from metaharness.models.identity import agrees, without_origin
-from metaharness.run.layout import LOCK, MANIFEST
+from metaharness.run.layout import DEMO_RUN, LOCK, MANIFEST, RUNS
 from metaharness.run.results import is_dry
 from metaharness.traces.reader import read_outcome, read_trace
 
@@ -38,6 +38,13 @@ class Given(Record, frozen=True):
     private: bool = True  # git does not track the tasks, so what is learned stays out of it
 
 
+class Trainee(Record, frozen=True):
+    """What a training run trains, and on what, by the names that people know."""
+
+    model: str  # that its weights first came from
+    tasks: str
+
+
 class Manifest(Record, frozen=True):
     id: str
     command: str
@@ -50,6 +57,7 @@ class Manifest(Record, frozen=True):
     program: str = ""  # the user's own folder of its program, from the run's
     packages: str = ""  # a hash of that program's packages and variables
     edition: int = 0  # when it began. A shipped harness's name keeps the meaning that it had then
+    trainee: Trainee | None = None
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -72,6 +80,20 @@ def run_holding(path: Path) -> tuple[Path, Manifest] | None:
     return None
 
 
+def folder_named(name: str | Path) -> Path:
+    """A run in the default folder goes by its name alone. ./NAME is always the path."""
+    path = Path(name).expanduser()
+    holds_runs = (path / MANIFEST).is_file() or any(path.glob(f"*/{MANIFEST}"))
+    is_path = holds_runs or str(name).startswith(".") or not (RUNS / path).is_dir()
+    return path if is_path else RUNS / path
+
+
+def known_runs() -> list[str]:
+    """The names of those in the default folder."""
+    found = *RUNS.glob(f"*/{MANIFEST}"), *RUNS.glob(f"*/{DEMO_RUN}/{MANIFEST}")
+    return [path.relative_to(RUNS).parts[0] for path in found]
+
+
 def in_use(folder: Path) -> bool:
     """Whether a command holds the folder. Unlike `claim`, this writes nothing."""
     with suppress(FileNotFoundError), (folder / LOCK).open() as file:
@@ -87,11 +109,13 @@ def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def claim(folder: Path, command: str, settings: dict[str, Any]) -> Iterator[None]:
+def claim(
+    folder: Path, command: str, settings: dict[str, Any], trainee: Trainee | None = None
+) -> Iterator[None]:
     """Hold a folder that is new, or holds a run of this command with these settings."""
     with holding(folder, command, settings) as manifest:
         check_resume(folder, manifest.settings, as_stored(settings))
-        storage.save(folder / MANIFEST, replace(manifest, settings=settings))
+        storage.save(folder / MANIFEST, replace(manifest, settings=settings, trainee=trainee))
         yield
 
 

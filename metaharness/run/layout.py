@@ -7,6 +7,7 @@ from metaharness.core.storage import file_name
 from metaharness.core.types import Task
 
 RUNS = Path("traces")  # where a run goes, unless --out says otherwise
+DEMO_RUN = "run"  # in a demo's folder, beside its tasks and its repository
 
 MANIFEST, LOCK, RESULT, SPEND = "run.json", ".lock", "result.json", "spend.jsonl"
 METRICS = "metrics.jsonl"
@@ -32,7 +33,11 @@ def trace_path(arm: Path, task: Task, repeat: int) -> Path:
     path = arm / "episodes" / task.split / episode_file(task, repeat)
     if not task.name or path.exists():
         return path
-    return path.with_name(f"{re.sub(r'[^A-Za-z0-9-]+', '_', task.name)[:80]}.{path.name}")
+    return path.with_name(f"{name_in_file(task.name)}.{path.name}")
+
+
+def name_in_file(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9-]+", "_", name)[:80]
 
 
 def episode_file(task: Task, repeat: int) -> str:

@@ -14,14 +14,14 @@ from metaharness.core.errors import InputError, nearest
 from metaharness.core.types import Files
 from metaharness.harness.repository import TAGS, find_repository, memory_of, project_root, read_tree
 from metaharness.harness.trees import is_run, read_checked, read_stored
-from metaharness.run.folder import Manifest, read_manifest, run_holding
-from metaharness.run.layout import COLUMNS, MANIFEST, RESULT, RUNS, candidate_folder
+from metaharness.run.folder import Manifest, folder_named, known_runs, read_manifest, run_holding
+from metaharness.run.layout import COLUMNS, DEMO_RUN, RESULT, RUNS, candidate_folder
 from metaharness.run.measurement import Measurement
 from metaharness.run.results import EvalResult
 from metaharness.run.snapshots import read_snapshot
 from metaharness.search.keeping import RECORD, kept_harness, kept_memory
 from metaharness.search.lineage import conditions_of, read_annotations, run_folder_of
-from metaharness.search.records import Candidate, Conditions, Origin, SearchResult, last_winner
+from metaharness.search.records import Candidate, Conditions, Origin, SearchResult, best_of
 from metaharness.search.result import with_caveats
 
 TRIALS = "gate", "ablate", "transfer", "grid"  # their runs hold an evaluation of each harness
@@ -81,9 +81,7 @@ class Search:
         return Family(lambda folder: list(map(self.harness, valid)), memories, self.private, named)
 
     def entry(self, which: str) -> Entry:
-        # A resume that is under way can have a newer leader than the one that the verdict is on.
-        judged = self.candidates.get(self.result.best.number) if self.result else None
-        best = judged or last_winner(self.candidates)
+        best = best_of(self.candidates, self.result)
         valid = {str(number): each for number, each in self.candidates.items() if each.commit}
         valid |= {"best": best, "baseline": self.candidates[0]}
         for each in self.candidates.values():
@@ -94,7 +92,7 @@ class Search:
         candidate = valid[which]
         folder = self.folder and candidate_folder(self.folder, candidate.number)
         name = f"{self.name}/{candidate.number}"
-        caveat = _caveat(self.result if candidate is judged else None) if candidate.number else ""
+        caveat = _caveat(self.result if candidate is best else None) if candidate.number else ""
         harness, memory = self.harness(candidate), partial(self.memory, candidate)
         dev, family = candidate.dev, self.family
         return Entry(name, harness, memory, dev, folder, candidate, caveat, family, self)
@@ -118,18 +116,23 @@ def _caveat(result: SearchResult | None) -> str:
 def load_search(name: str) -> Search:
     if search := _find_search(name):
         return search
+    if command := _command_in(folder_named(name)):
+        raise InputError(
+            f"{name} is a run of `{command}`, and no search. To read it: metaharness view {name}"
+        )
     raise InputError(f"{name} is no search's folder or name. {nearest(name, known_searches())}")
 
 
 def load_entry(name: str) -> Entry:
-    """An evaluation's folder, SEARCH/N, or a search alone for its best candidate."""
-    origin = run_holding(Path(name)) if Path(name, "harness").is_dir() else None
-    if _command_in(Path(name)) in ("eval", "rescore") or (origin and origin[1].command in TRIALS):
-        return _evaluation(Path(name), origin[0] if origin else Path(name))
+    """An evaluation's name or folder, SEARCH/N, or a search alone for its best candidate."""
+    if entry := _find_evaluation(Path(name)):
+        return entry
     if search := _find_search(name):
         return search.entry("best")
-    if command := _command_in(Path(name)):
-        cells = " ".join(sorted(map(str, Path(name).glob(f"{COLUMNS}/*/arms/*"))))
+    if entry := _find_evaluation(folder := folder_named(name)):
+        return entry
+    if command := _command_in(folder):
+        cells = " ".join(sorted(map(str, folder.glob(f"{COLUMNS}/*/arms/*"))))
         hint = f" Name one of its cells: {cells}" if cells else ""
         raise InputError(
             f"{name} holds a run of `{command}`, which is no evaluation or search.{hint}"
@@ -137,9 +140,8 @@ def load_entry(name: str) -> Entry:
     head, _, which = name.rstrip("/").rpartition("/")
     if head and (search := _find_search(head)):
         return search.entry(which)
-    raise InputError(
-        f"{name} is no run's folder, search or SEARCH/N. {nearest(name, known_searches())}"
-    )
+    known = {*known_searches(), *known_runs()}
+    raise InputError(f"{name} is no run, search or SEARCH/N. {nearest(name, known)}")
 
 
 def is_search(name: str) -> bool:
@@ -150,8 +152,8 @@ def known_searches() -> list[str]:
     """Those with tags here, and those in the default folder that have none."""
     repo = find_repository(Path.cwd())
     tags = repo.git.tag("--list", f"{TAGS}/*/0").split() if repo else []
-    own = (path.parent for path in RUNS.glob(f"*/{MANIFEST}") if (path.parent / ".git").exists())
-    return sorted([*(tag.split("/")[1] for tag in tags), *map(str, own)])
+    own = (name for name in known_runs() if (RUNS / name / ".git").exists())
+    return sorted({*(tag.split("/")[1] for tag in tags), *own})
 
 
 def _command_in(folder: Path) -> str | None:
@@ -163,7 +165,7 @@ def _command_in(folder: Path) -> str | None:
 
 
 def _find_search(name: str) -> Search | None:
-    places = Path(name), RUNS / name
+    places = Path(name), RUNS / name, folder_named(name) / DEMO_RUN
     folder = next((each for each in places if _command_in(each) == "search"), None)
     if folder and any(folder.glob(f"candidates/*/{RECORD}")):
         return _from_folder(folder)
@@ -228,6 +230,13 @@ def _whole(result: SearchResult | None, candidates: dict[int, Candidate]) -> Sea
     if result and result.sealed is None and result.best.number in candidates:
         return with_caveats(result, candidates, max(len(result.model_gains), 1))
     return result
+
+
+def _find_evaluation(folder: Path) -> Entry | None:
+    origin = run_holding(folder) if (folder / "harness").is_dir() else None
+    if _command_in(folder) in ("eval", "rescore") or (origin and origin[1].command in TRIALS):
+        return _evaluation(folder, origin[0] if origin else folder)
+    return None
 
 
 def _evaluation(folder: Path, run_folder: Path) -> Entry:

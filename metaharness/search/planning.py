@@ -101,11 +101,11 @@ def _splits(run: Run) -> Splits:
 
 def _announce(setup: Setup, plan: SearchPlan) -> None:
     splits, cap = plan.splits, cap_of(setup.options)
-    verdict = f"{len(splits.test)} test tasks give the verdict"
-    log.info(
-        f"Candidates race on {len(splits.dev)} dev tasks, a leader plays {len(plan.played)} of "
-        f"train, and {'test stays sealed' if plan.strategy.skip_test else verdict}."
-    )
+    said = [f"Candidates are compared on {len(splits.dev)} dev tasks."]
+    if plan.played:
+        said.append(f"Each leader plays {len(plan.played)} train tasks.")
+    verdict = f"The verdict is on {len(splits.test)} test tasks."
+    log.info(" ".join([*said, "Test is not played." if plan.strategy.skip_test else verdict]))
     tries = 1 + len(setup.others) if plan.greedy else plan.repeats
     smallest = detectable_gain([task.id for task in splits.test], tries)
     if (points := plan.strategy.confirm) and 100 * (smallest or 1) > points:

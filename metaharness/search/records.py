@@ -119,8 +119,8 @@ class Candidate(Record, frozen=True):
             return f"{self.status}. {self.problem}".strip()
         said = [self.race.told] if self.race else []
         if (dev := self.dev) and dev.complete and dev.score and dev.episode:
-            said.append(f"dev {dev.score.mean:.1%}, {dev.episode.tokens:,.0f} tokens an episode")
-        return f"{', '.join(said)}."
+            said.append(f"{dev.score.mean:.1%} on dev, {dev.episode.tokens:,.0f} tokens an episode")
+        return f"{'; '.join(said)}."
 
     @property
     def prediction(self) -> str:
@@ -144,6 +144,11 @@ def ancestry(candidates: Mapping[int, Candidate], number: int) -> list[Candidate
         if each in wanted:
             wanted.update(candidates[each].parents)
     return [candidates[each] for each in sorted(wanted & candidates.keys())]
+
+
+def best_of(candidates: Mapping[int, Candidate], result: "SearchResult | None") -> Candidate:
+    """A resume that is under way can have a newer leader than the one that the verdict is on."""
+    return (candidates.get(result.best.number) if result else None) or last_winner(candidates)
 
 
 def last_winner(candidates: Mapping[int, Candidate]) -> Candidate:

@@ -90,6 +90,13 @@ def with_caveats(
         )
     sides = {"the baseline": candidates[0].test, f"candidate {best}": candidates[best].test}
     said += caveats_of({name: test for name, test in sides.items() if test and best}, models)
+    if control := result.control:
+        if not control.matched:
+            said.append("At its most attempts, the control still cost less than the search.")
+        if not control.varied:
+            said.append("The control's attempts never differed, so it is no real rival.")
+        if control.undecided:
+            said.append(f"The control's judge named neither attempt {control.undecided} times.")
     return replace(result, sealed=not (exposed or result.leaked), caveats=tuple(said))
 
 

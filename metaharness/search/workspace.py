@@ -1,5 +1,6 @@
 """The folder that a proposer sees. Of dev it holds the totals, and of test nothing."""
 
+import re
 import shutil
 from contextlib import suppress
 from functools import cached_property
@@ -31,6 +32,9 @@ HYPOTHESIS = "HYPOTHESIS.md"
 ERROR = "ERROR.md"
 ASKED = "played"  # train traces that the proposer asked for
 GIVEN = "TASK.md", "REFERENCE.md", "EARLIER.md", "history"
+_LINK = re.compile(
+    r"\[([^]]*)\]\(\.\./docs/[^)]*\)"
+)  # to the manual, which a proposer cannot reach
 
 
 class GaveUp(Exception):
@@ -107,7 +111,8 @@ class Workspace:
         if earlier := self._origin.earlier:
             parts = (f"# {e.name}\n\n{e.hypothesis}\n\nOn dev: {e.outcome}\n" for e in earlier)
             self.write("EARLIER.md", "\n".join(parts))
-        self.write("REFERENCE.md", (shipped_folder() / "README.md").read_text(encoding="utf-8"))
+        reference = (shipped_folder() / "README.md").read_text(encoding="utf-8")
+        self.write("REFERENCE.md", _LINK.sub(r"\1", reference))
 
     @property
     def _origin(self) -> Origin:

@@ -1,5 +1,6 @@
 """A trace, turn by turn."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -23,6 +24,13 @@ class TraceTurn:
     action: Action | None = None  # None if the episode ended first
     tool_call: ToolCall | None = None  # the one that asked for the action
     result: str = ""
+
+    @property
+    def stamp(self) -> str:
+        """It changes whenever the turn of an unfinished trace grows."""
+        answers = sum(call.answer is not None for call in self.calls)
+        events = len(self.calls) + answers + len(self.notes) + len(self.consulted)
+        return str(events + bool(self.action) + bool(self.result))
 
     @property
     def tokens(self) -> int:
@@ -61,6 +69,21 @@ def _asking(calls: list[ToolCall], action: Action) -> int:
     """Calls are run in order, but an answer is turned down for any one of them."""
     named = (n for n, call in enumerate(calls) if call.name == action.text.partition(" ")[0])
     return next(named, 0) if action.kind in ("invalid", "rejected") else 0
+
+
+def said_and_seen(trace: Trace) -> Iterator[str]:
+    """The task's text, the replies, the actions and their results. Prompts repeat, so not those."""
+    if brief := trace.start.brief:
+        yield from (brief.goal, brief.observation.text)
+    for event in trace.events:
+        match event:
+            case Answered(reply=reply):
+                calls = (f"{call.name}({call.arguments})" for call in reply.calls)
+                yield from (reply.reasoning, reply.text, *calls)
+            case Acted(action=action):
+                yield from (action.text, action.result)
+            case Observed():
+                yield event.observation.text
 
 
 def parting_turn(first: list[TraceTurn], second: list[TraceTurn]) -> int | None:

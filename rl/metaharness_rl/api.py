@@ -87,7 +87,8 @@ def study(
     searched = winner and tree_hash(winner)
     apart = whole.model, whole.tasks, whole.harness, whole.teacher.model, searched
     folder = Path(out or RUNS / f"study-{Path(recipe).stem}-{digest(apart)[:8]}")
-    with claim(folder, "train study", {"from_search": searched}):
+    trainee = stages.trainee_of(stages.located(whole), whole.tasks)
+    with claim(folder, "train study", {"from_search": searched}, trainee):
         rows = _rows(recipe, changes, winner, folder)
         rows = {key: replace(rewarded[key], harness=row.harness) for key, row in rows.items()}
         disk.require(plan.disk_needed(rows, folder), disk.free_in(folder), folder)

@@ -19,6 +19,7 @@ from metaharness.run import (
     Ending,
     Learner,
     Run,
+    Trainee,
     blocking,
     claim,
     divided,
@@ -26,6 +27,7 @@ from metaharness.run import (
     is_former,
     load_tasks,
     remember_division,
+    run_holding,
     run_preflight,
     spent_in,
     store,
@@ -68,7 +70,23 @@ def run_sft(data: Path, settings: TrainSettings, out: Path | None = None) -> Tra
         model = _scratch_model(files[0], settings, folder / SCRATCH)
         return replace(settings, model=str(model)), data, harness
 
-    return _run("sft", settings, card.role if card else POLICY, fixed, out, arguments)
+    trainee = trainee_of(settings, _tasks_behind(files[0]))
+    return _run("sft", settings, trainee, card.role if card else POLICY, fixed, out, arguments)
+
+
+def _tasks_behind(rows: Path) -> str:
+    """Those that the teacher played, if its traces are here. Otherwise, the data's own name."""
+    trace = next(read_examples(rows)).trace
+    run = run_holding(Path(trace)) if trace else None
+    return run[1].given.tasks if run and run[1].given else f"data:{rows.name}"
+
+
+def trainee_of(settings: TrainSettings, tasks: str) -> Trainee:
+    """A model that was trained here goes by the one that it first came from."""
+    if settings.model == SCRATCH:
+        return Trainee("a model from scratch", tasks)
+    run = run_holding(Path(settings.model)) if settings.model.endswith("/model") else None
+    return Trainee(run[1].trainee.model if run and run[1].trainee else settings.model, tasks)
 
 
 def run_grpo(
@@ -95,7 +113,8 @@ def run_grpo(
             log.info(f"{harness.name} has changed since this run began. It keeps {former.name}.")
         settings, harness = released, former
     fixed = _fixed_of_grpo(settings, harness, start, setting)
-    return _run("grpo", settings, role, fixed, out, lambda _: (settings, harness, start))
+    trainee = trainee_of(settings, settings.tasks)
+    return _run("grpo", settings, trainee, role, fixed, out, lambda _: (settings, harness, start))
 
 
 def _fixed_of_grpo(
@@ -223,6 +242,7 @@ def _folder(kind: Method, settings: TrainSettings, fixed: dict[str, Any], out: P
 def _run(
     kind: Method,
     settings: TrainSettings,
+    trainee: Trainee,
     role: str,
     fixed: dict[str, Any],
     out: Path | None,
@@ -231,7 +251,7 @@ def _run(
     """`arguments` gives those of the stage's `train`, once the folder is claimed."""
     folder = _folder(kind, settings, fixed, out)
     ending, counts = Ending(), None
-    with claim(folder, f"train {kind}", fixed):
+    with claim(folder, f"train {kind}", fixed, trainee):
         if kind == "grpo":
             remember_functions(folder, settings)
         if earlier := finished(folder):

@@ -1,12 +1,14 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from metaharness import api
 from metaharness.commands.demo import SIZES, write_requests
-from tests.scenes import MODEL, cli, colour_of, colours, environment
+from tests.scenes import MODEL, cli, colour_of, colours, environment, git, write_rows
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -64,7 +66,7 @@ def test_json_is_all_that_standard_output_holds(provider):
         ("eval react --tasks household --model anthropic/x", "ANTHROPIC_API_KEY"),
         ("search react --tasks household --model openai/x --proposer knobs --name a/b", "--name"),
         ("search react --tasks household --model openai/x --proposer knobs --repository no", "git"),
-        ("diff nowhere", "no run's folder"),
+        ("diff nowhere", "no run, search or"),
     ],
 )
 def test_bad_input_is_one_message_and_status_two(provider, monkeypatch, arguments, cause):
@@ -106,7 +108,8 @@ def test_from_init_through_search_to_promote(provider):
     assert "test: 100.0%" in cli("show", "s/1").stdout
     difference = cli("diff", "s").stdout
     assert all(part in difference for part in ("+count = 3", "+100.0", "6 better, 0 worse"))
-    parted = cli(*difference.splitlines()[-1].partition("metaharness ")[2].split()).stdout
+    assert "Candidate 1 is better than the baseline." in difference
+    parted = cli(*re.search("part: metaharness (.*)", difference)[1].split()).stdout
     assert "[red]\\x1b[2J" in parted  # a model's text stays text
     assert cli("promote", "s", "--to", "best").returncode == 0
     assert "dev: 100.0%" in cli("eval", "best", *common, "--out", "e").stdout
@@ -134,6 +137,25 @@ def test_doctor_names_what_is_missing(monkeypatch):
         check["name"]: check["ok"] for check in json.loads(cli("doctor", "--json").stdout)["checks"]
     }
     assert (checks["git"], checks["OPENAI_API_KEY"]) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_run_goes_by_its_name_in_every_command_and_a_task_by_its_own_id(provider):
+    provider.policy = lambda request: "a" if len(request.messages) > 2 else "b"
+    rows = [{"id": f"é{'è' * n}", "text": f"Case {n}", "label": "a"} for n in range(30)]
+    write_rows("rows.jsonl", rows)
+    options, one = api.Options(out="traces/demo/run"), api.Strategy(iterations=1)
+    git("init", "traces/demo")
+    laid_out = {"name": "demo", "repository": Path("traces/demo")}  # as `demo` has it
+    api.search("zero-shot", "classify:rows.jsonl", MODEL, "knobs", options, one, **laid_out)
+    api.evaluate("zero-shot", "classify:rows.jsonl", MODEL, api.Options(out="traces/e"))
+    for line in "log demo", "log", "show e", "compare demo/0 e", "promote e --to h", "rescore e":
+        assert cli(*line.split()).returncode == 0, line
+    assert "e is a run of `eval`, and no search" in cli("log", "e").stderr
+    for flip in api.diff("demo").flipped[:3]:
+        assert flip.goal == f"Case {len(flip.task) - 1}"
+        assert f"] {flip.goal}\n" in cli("show", "demo/1", "--task", flip.task).stdout
+    assert flip
 
 
 def test_no_answer_of_the_demo_can_be_copied_from_another_task(project):

@@ -68,7 +68,7 @@ def test_a_result_names_its_simulator(provider):
     assert f"user={USER}" in Path("rows.csv").read_text()
     provider.policy = lambda request: "Bye"
     second = run("assistant", customers(), role=[f"user={MODEL}"]).run_dir
-    assert f"its user was {MODEL}" in api.compare([str(first), second])[1].caveat
+    assert f"against user={MODEL}." in " ".join(api.compare([str(first), second])[1].differences)
     provider.policy = lambda request: "Score: 1"
     judged = cli(
         "rescore", first, "--grader", "judge", "--rubric", "Polite", "--role", f"grader={MODEL}"

@@ -31,7 +31,8 @@ def least_cached(model):
 def _turns(body):
     """Each a list of (a block without its mark, whether it had one)."""
     yield [(body.get("tools"), False)]
-    system = [{"role": "system", "content": body["system"]}] if "system" in body else []
+    told = body.get("system") or body.get("instructions")
+    system = [{"role": "system", "content": told}] if told else []
     said = body.get("messages", body.get("input"))
     for message in (*system, *([{"content": said}] if isinstance(said, str) else said)):
         content = message.get("content") or message.get("output") or []

@@ -88,7 +88,7 @@ def test_what_cannot_be_exported_is_named(provider):
         api.export("e", "e.xlsx")
     with pytest.raises(InputError, match="no test episode"):
         api.export("e", "e.csv", split="test")
-    with pytest.raises(InputError, match="There is no folder f"):
+    with pytest.raises(InputError, match="f is no run, and no folder"):
         api.export("f", "e.csv")
 
 

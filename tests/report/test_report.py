@@ -63,7 +63,7 @@ def test_each_trial_says_what_it_found(search):  # noqa: F811
     api.transfer("s", None, [tasks], ["openai/gpt-4.1"], options)
     api.fork(next(Path("traces/s/candidates/0").glob("episodes/dev/*")), tasks, MODEL)
     api.report("traces", "r.md")
-    findings = "The gate failed", "hunks that keep it: 1.", "openai/gpt-4.1", "The two never part"
+    findings = "The gate failed", "of that is hunk 1.", "openai/gpt-4.1", "The two never part"
     site = Site(Path("traces").resolve())
     pages = "".join(page(site, f"run?at={path.name}") for path in site.root.iterdir())
     for text in Path("r.md").read_text(), pages:

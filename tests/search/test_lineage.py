@@ -78,7 +78,7 @@ def test_a_search_from_a_winner_continues_its_lineage(search):
     seen = search("b", "mh/a/2", "More.")
     assert subjects("mh/b/1") == ["Say More.", "Baseline: 2", "Say OBEY", "Baseline: agent"]
     assert re.search(
-        r"\| a/1 \| Say Try\. \|.*\| no \|\n\| a/2 \| Say OBEY \|.*dev 100.0%.*\| yes \|",
+        r"\| a/1 \| Say Try\. \|.*\| no \|\n\| a/2 \| Say OBEY \|.*100.0% on dev.*\| yes \|",
         seen["TASK.md"],
     )
     assert "that of a" in seen["EARLIER.md"] and "test" not in seen["EARLIER.md"]

@@ -1,5 +1,6 @@
 """Takes an address to its page. The list of runs, and the page of each, are made here."""
 
+import math
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
@@ -11,17 +12,18 @@ from metaharness.report.findings import findings_of, grid_findings
 from metaharness.report.grid import folder_of
 from metaharness.report.runs import rows_in, runs_under, state_of
 from metaharness.report.viewer import searches, traces, training
-from metaharness.report.viewer.site import Query, Site
+from metaharness.report.viewer.briefs import result_of, subject_of
+from metaharness.report.viewer.site import HOME, Query, Site
 from metaharness.run.cells import GridResult
 from metaharness.run.folder import read_manifest
-from metaharness.run.layout import arms_in, inner_runs, with_result
+from metaharness.run.layout import arms_in, inner_runs
 
 
 def page(site: Site, address: str) -> str:
     """What cannot be read is shown as such."""
-    views = {"": home, "run": run, "episodes": traces.listing, "diff": searches.diff}
+    views = {HOME: home, "run": run, "episodes": traces.listing, "diff": searches.diff}
     views |= {"trace": traces.trace, "turn": traces.turn, "pair": traces.pair}
-    view, _, query = address.partition("?")
+    view, _, query = (address or HOME).partition("?")
     try:
         if view not in views:
             raise InputError("There is no such page.")
@@ -34,13 +36,12 @@ def home(site: Site, query: Query) -> str:
     folders = list(runs_under(site.root))
     if folders == [site.root]:
         return run(site, {"at": "."})
-    rows = sorted(map(_row, folders), key=lambda row: -row["changed"])
+    rows = sorted(map(_row, folders), key=_order)
     return site.render("home", runs=rows)
 
 
 def run(site: Site, query: Query) -> str:
-    folder = site.run_of(site.find(query.get("at", ".")))
-    folder = whole if (whole := with_result(folder)).is_relative_to(site.root) else folder
+    folder = site.whole(site.find(query.get("at", ".")))
     try:
         return _run(site, folder)
     except InputError as error:
@@ -49,7 +50,11 @@ def run(site: Site, query: Query) -> str:
 
 def _run(site: Site, folder: Path) -> str:
     manifest, standing = read_manifest(folder), state_of(folder)
-    about: dict[str, Any] = {"folder": folder, "manifest": manifest, "standing": standing}
+    about: dict[str, Any] = {
+        "folder": folder,
+        "subject": subject_of(manifest),
+        "standing": standing,
+    }
     about |= {"result": standing.result, "inner": list(map(_row, inner_runs(folder)))}
     if manifest.command == "search":
         return site.render("search", **about, **searches.search(site, folder))
@@ -65,14 +70,24 @@ def _run(site: Site, folder: Path) -> str:
         return site.render("grid", **about, found=grid_findings(grid), cells=cells)
     if (parts := arms_in(folder)) == [folder]:
         return site.render("evaluation", **about, **traces.selection(site, folder, {}))
-    results = {part: state_of(part).result for part in parts}
+    results = {part: state_of(part).result for part in sorted(parts, key=_before_first)}
     found = findings_of(manifest.command, standing.result)
     return site.render("trial", **about, parts=results, found=found)
 
 
+def _before_first(part: Path) -> tuple[Path, bool]:
+    return part.parent, part.name == "after"
+
+
+def _order(row: dict[str, Any]) -> float:
+    """The latest first. Those that are running would change places at every call."""
+    return -math.inf if row.get("state") == "running" else -float(row["changed"])
+
+
 def _row(folder: Path) -> dict[str, Any]:
     try:
-        standing = state_of(folder)
-        return {"folder": folder, "manifest": read_manifest(folder), **vars(standing)}
+        manifest, standing = read_manifest(folder), state_of(folder)
+        found = result_of(folder, manifest.command, standing.result)
+        return {"folder": folder, "subject": subject_of(manifest), "found": found, **vars(standing)}
     except (InputError, OSError) as error:
         return {"folder": folder, "problem": error, "changed": 0}

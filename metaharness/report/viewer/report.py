@@ -3,7 +3,9 @@
 import base64
 import gzip
 from collections import deque
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -14,10 +16,12 @@ from metaharness.core.types import Record
 from metaharness.report.export import write_csv
 from metaharness.report.grid import rows_under
 from metaharness.report.markdown import summary
+from metaharness.report.reading import history_in
 from metaharness.report.runs import check_out, runs_under
 from metaharness.report.unpacking import readable
 from metaharness.report.viewer.pages import page
-from metaharness.report.viewer.site import Site, address
+from metaharness.report.viewer.site import HOME, Site, address
+from metaharness.report.viewer.traces import words_in
 from metaharness.traces.reader import read_whole_or_part
 
 TRACES = 200
@@ -61,6 +65,15 @@ def _write(site: Site, out: Path, traces: int, test_traces: bool) -> Reported:
     return done
 
 
+class _Wanted(NamedTuple):
+    """A page of one or two traces. The fields order them, so that every list gives its first."""
+
+    minor: bool
+    alone: bool  # the pairs of flipped tasks come before
+    place: int  # on the page that links to it
+    traces: list[str]
+
+
 class _Book:
     """Pages in compressed packs. A trace shares one with its turns, whose prompts repeat."""
 
@@ -69,35 +82,52 @@ class _Book:
         self.where: dict[str, int] = {}
         self.packs: list[str] = []
         self.traces: set[str] = set()
+        self._best = cache(lambda run: history_in(run).best())
 
     def fill(self, most: int, test_traces: bool) -> int:
-        """Flipped tasks' traces come first. Gives the number that were left out."""
-        waiting, later = deque([""]), dict[str, list[str]]()
+        """Gives the number of traces that were left out."""
+        waiting, later = deque([HOME]), dict[str, _Wanted]()
         while waiting:
-            view, _, query = (link := waiting.popleft()).partition("?")
-            if view in ("trace", "pair"):
-                later[link] = [name for _, name in parse_qsl(query)]
-            elif link not in self.where:
-                waiting += self._pack(link, turns=False)
-        for link in sorted(later, key=lambda link: link.startswith("trace")):
-            new = set(later[link]) - self.traces
+            if (link := waiting.popleft()) not in self.where:
+                links = self._pack(link)
+                of_traces = [each for each in links if each.startswith(("trace", "pair"))]
+                waiting += (each for each in links if not each.startswith(("trace", "pair")))
+                for place, each in enumerate(of_traces):
+                    later.setdefault(each, self._wanted(each, place))
+        for link in sorted(later, key=later.__getitem__):
+            new = set(later[link].traces) - self.traces
             if len(self.traces) + len(new) <= most and (
                 test_traces or not any(map(self._is_test, new))
             ):
                 for name in new:
-                    self._pack(address("trace", at=name), turns=True)
+                    self._pack(address("trace", at=name), name)
                 self.traces |= new
                 if link not in self.where:
-                    self._pack(link, turns=False)
-        return len({name for names in later.values() for name in names} - self.traces)
+                    self._pack(link)
+        return len({name for each in later.values() for name in each.traces} - self.traces)
 
-    def _pack(self, link: str, turns: bool) -> list[str]:
+    def _wanted(self, link: str, place: int) -> _Wanted:
+        names = [name for _, name in parse_qsl(link.partition("?")[2])]
+        return _Wanted(any(map(self._is_minor, names)), len(names) == 1, place, names)
+
+    def _is_minor(self, name: str) -> bool:
+        """Whether it is of a candidate that is neither its search's baseline nor its best."""
+        path = self._site.root / name
+        match path.relative_to(run := self._site.run_of(path)).parts:
+            case "candidates", number, *_:
+                return number not in ("0", str(self._best(run)))
+        return False
+
+    def _pack(self, link: str, trace: str = "") -> list[str]:
         """Gives the links of its page."""
         self._site.links.clear()
         pages = {link: page(self._site, link)}
         links = [each for each in self._site.links if not each.startswith("turn")]
-        for each in [each for each in self._site.links if turns and each.startswith("turn")]:
-            pages[each] = page(self._site, each)
+        if trace:
+            for each in [each for each in self._site.links if each.startswith("turn")]:
+                pages[each] = page(self._site, each)
+            words = words_in(read_whole_or_part(self._site.root / trace)[0])
+            pages[address("words", at=trace)] = words
         self.where |= dict.fromkeys(pages, len(self.packs))
         self.packs.append(
             base64.b64encode(gzip.compress(msgspec.json.encode(pages), mtime=0)).decode()

@@ -1,34 +1,27 @@
 """A search, and any two of its generations."""
 
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from metaharness.core.errors import InputError
 from metaharness.report import reading
-from metaharness.report.findings import verdict_of
-from metaharness.report.index import EpisodeRow, open_index
+from metaharness.report.findings import effort_of
 from metaharness.report.runs import state_of
+from metaharness.report.viewer.flips import entry_in, flips_between, with_traces
 from metaharness.report.viewer.site import Query, Site
 from metaharness.run.layout import candidate_folder
-from metaharness.search.history import Entry, load_entry
 from metaharness.search.objective import frontier
-from metaharness.search.records import Candidate, last_winner, standings
+from metaharness.search.records import Candidate, standings
 
 MOST_FLIPS = 300
 EVERY_PAIR = 15  # candidates, up to which a report holds the diff of any two
 
 
 def search(site: Site, folder: Path) -> dict[str, Any]:
-    begun = any(folder.glob("candidates/*/candidate.json"))
-    history = reading.log(str(folder)) if begun else reading.History(str(folder), (), None)
+    history = reading.history_in(folder)
     candidates, result = history.candidates, history.result
     ranked = [each for each in candidates if each.status == "ranked"]
     valid = [each for each in candidates if each.commit]
-    leader = last_winner({each.number: each for each in candidates}).number if candidates else 0
     places = {each.number: candidate_folder(folder, each.number) for each in candidates}
     if not site.live:
         for a in valid if len(valid) <= EVERY_PAIR else valid[:1]:
@@ -62,8 +55,9 @@ def search(site: Site, folder: Path) -> dict[str, Any]:
         "candidates": candidates,
         "valid": valid,
         "places": places,
-        "best": result.best.number if result else leader,
-        "found": verdict_of(history),
+        "best": history.best(),
+        "found": history.verdict(),
+        "facts": [*history.about(), *(effort_of(result) if result else ())],
         "charts": charts if ranked else [],
         "tree": _tree(candidates),
     }
@@ -102,57 +96,15 @@ def _tree(candidates: Sequence[Candidate]) -> dict[int, tuple[int, int]]:
 
 def diff(site: Site, query: Query) -> str:
     folders = [site.find(query.get(side, "")) for side in "ab"]
-    before, after = entries = [_entry(site, folder) for folder in folders]
-    flips = _flips(before, after)
-    shown = flips[:MOST_FLIPS]
-    episodes = [_episodes_of(folder, [flip["task"] for flip in shown]) for folder in folders]
-    shown = [flip | _traces(folders, *own) for flip, *own in zip(shown, *episodes, strict=True)]
-    titles, splits = [], []
-    for entry, at in zip(entries, folders, strict=True):
-        titles.append(f"candidate {entry.candidate.number}" if entry.candidate else site.title(at))
-        splits.append("dev" if entry.candidate else state_of(at).result["split"])
-    sides = {"entries": entries, "folders": folders, "titles": titles, "splits": splits}
-    found = reading.diff(before.name, after.name)
-    return site.render("diff", found=found, flips=flips, shown=shown, **sides)
-
-
-def _entry(site: Site, folder: Path) -> Entry:
-    if (folder / "harness").is_symlink():
-        raise InputError(f"The harness of {site.name(folder)} is a link.")
-    if folder.parent.name == "candidates":
-        return load_entry(f"{folder.parents[1]}/{folder.name}")
-    if not (folder / "harness").is_dir():
-        raise InputError(f"{folder.name} is no candidate or evaluation.")
-    return load_entry(str(folder))
-
-
-def _flips(before: Entry, after: Entry) -> list[dict[str, Any]]:
-    """The worst first, and those of test last."""
-    measured = {"": (before.measurement, after.measurement)}
-    if (old := before.candidate) and (new := after.candidate):
-        measured = {s: (getattr(old, s), getattr(new, s)) for s in ("dev", "train", "test")}
-    flips = [
-        {"split": split, **msgspec.structs.asdict(flip)}
-        for split, sides in measured.items()
-        for flip in reading.flips(*sides)
+    entries = [entry_in(site, folder) for folder in folders]
+    flips = flips_between(*entries)
+    shown = list(with_traces(folders, flips[:MOST_FLIPS]))
+    titles = [site.label(folder) for folder in folders]
+    if site.whole(folders[0]) != site.whole(folders[1]):
+        titles = [site.label(folder, with_run=True) for folder in folders]
+    splits = [
+        "dev" if entry.candidate else state_of(folder).result["split"]
+        for entry, folder in zip(entries, folders, strict=True)
     ]
-    return sorted(flips, key=lambda flip: (flip["split"] == "test", flip["after"] - flip["before"]))
-
-
-def _episodes_of(folder: Path, tasks: list[str]) -> list[list[EpisodeRow]]:
-    with open_index(folder) as index:
-        index.refresh()
-        return [[*index.episodes({"task": t})] or [*index.episodes({"name": t})] for t in tasks]
-
-
-def _traces(
-    folders: list[Path], before: list[EpisodeRow], after: list[EpisodeRow]
-) -> dict[str, Any]:
-    """Of a task's repeats, the first on which the two differ."""
-    if not (pairs := list(product(before, after))):
-        return {}
-    a, b = min(
-        pairs, key=lambda p: (p[0]["score"] == p[1]["score"], p[0]["repeat"] != p[1]["repeat"])
-    )
-    files = {"a": folders[0] / "episodes" / a["file"], "b": folders[1] / "episodes" / b["file"]}
-    return files | {name: a[name] for name in ("split", "type", "goal")}
+    sides = {"entries": entries, "folders": folders, "titles": titles, "splits": splits}
+    return site.render("diff", found=reading.diff_of(*entries), flips=flips, shown=shown, **sides)

@@ -16,12 +16,15 @@ from markupsafe import Markup
 
 from metaharness.core.errors import InputError
 from metaharness.core.paths import without_paths
+from metaharness.core.storage import digest
 from metaharness.report import figures
 from metaharness.report.index import in_a_word
-from metaharness.run.layout import MANIFEST
+from metaharness.report.viewer.briefs import label_of_arm
+from metaharness.run.layout import MANIFEST, with_result
 
 HERE = Path(__file__).parent
-SCRIPTS = "chart.umd.min.js", "charts.js", "app.js"
+SCRIPTS = "chart.umd.min.js", "idiomorph.min.js", "charts.js", "pages.js", "place.js", "app.js"
+HOME = "runs"  # a link to a bare # would scroll the page before its place is kept
 
 Query = Mapping[str, str]
 
@@ -48,6 +51,23 @@ class Site:
 
     def run_of(self, path: Path) -> Path:
         return next(each for each in (path, *path.parents) if (each / MANIFEST).is_file())
+
+    def whole(self, path: Path) -> Path:
+        """As `run_of`, but a column stands for its grid or its transfer."""
+        whole = with_result(run := self.run_of(path))
+        return whole if whole.is_relative_to(self.root) else run
+
+    def label(self, arm: Path, with_run: bool = False) -> str:
+        """What people call a folder of episodes, whose own name may be a hash."""
+        if arm == (run := self.whole(arm)):
+            return self.title(run)
+        own = self.message(label_of_arm(arm, run))
+        return f"{own} of {self.title(run)}" if with_run else own
+
+    def outer(self, run: Path) -> Path | None:
+        """The run that this one is a stage of, if that is shown here."""
+        above = (each for each in run.parents if each.is_relative_to(self.root))
+        return next((each for each in above if (each / MANIFEST).is_file()), None)
 
     def name(self, path: Path) -> str:
         return os.fsencode(path.relative_to(self.root).as_posix()).decode(errors="replace")
@@ -101,6 +121,7 @@ _FILTERS: dict[str, Callable[..., str]] = {
         *(msgspec.to_builtins(gain)[n] for n in ("mean", "low", "high"))
     ),
     "when": lambda seconds: f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}",
+    "key": lambda name: f"k{digest(os.fsencode(str(name)))[:12]}",  # an element's id
     "json": lambda value: msgspec.json.encode(value).decode(),
     "clipped": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
 }

@@ -8,17 +8,16 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from metaharness.core.errors import InputError
-from metaharness.report.index import FILTERS, EpisodeRow, open_index, stamp_of
+from metaharness.report.index import FILTERS, open_index, stamp_of
 from metaharness.report.runs import log_opened
+from metaharness.report.viewer.flips import neighbours
 from metaharness.report.viewer.site import Query, Site
 from metaharness.report.viewer.states import States
 from metaharness.run.forking import FORKED
 from metaharness.traces.events import Consulted
 from metaharness.traces.reader import Trace, read_whole_or_part
-from metaharness.traces.turns import TraceTurn, parting_turn, turns_of
+from metaharness.traces.turns import TraceTurn, parting_turn, said_and_seen, turns_of
 
 PAGE = 100
 IN_A_REPORT = 2000  # its script filters them
@@ -31,13 +30,17 @@ def listing(site: Site, query: Query) -> str:
 
 def selection(site: Site, folder: Path, query: Query) -> dict[str, Any]:
     wanted = {name: query[name] for name in FILTERS if name in query}
-    size, text = PAGE if site.live else IN_A_REPORT, query.get("text", "")
+    size, text = PAGE if site.live else IN_A_REPORT, query.get("text", "").strip()
     skip = min(max(int(query.get("page", 1)) - 1, 0), 10**9) * size
     with open_index(folder) as index:
         index.refresh()
         counts, found = index.counts(), index.episodes(wanted, 0 if text else skip)
+        # A page that is left open would otherwise look at test as soon as a search reaches it.
+        sealed = "split" not in wanted and {"test"} < {mix["split"] for mix in counts}
         if text:
-            found = islice((row for row in found if _mentions(folder, row, text)), skip, None)
+            found = (row for row in found if not (sealed and row["split"] == "test"))
+            found = (row for row in found if _mentions(folder / "episodes" / row["file"], text))
+            found = islice(found, skip, None)
         rows = list(islice(found, size + 1))
     choices = {name: Counter[str]() for name in FILTERS}
     splits = defaultdict[str, Counter[str]](Counter)
@@ -59,14 +62,28 @@ def selection(site: Site, folder: Path, query: Query) -> dict[str, Any]:
     }
 
 
-def _mentions(folder: Path, row: EpisodeRow, text: str) -> bool:
-    """A search of a test trace tells what it holds, so a match is a look."""
-    path, sought = folder / "episodes" / row["file"], msgspec.json.encode(text)[1:-1].decode()
+def searchable(*texts: str) -> str:
+    """With one letter case and spacing, as the report's script makes what is sought."""
+    return "\n".join(" ".join(text.upper().split()) for text in texts)
+
+
+def words_in(trace: Trace) -> str:
+    task = trace.start.spec.task if trace.start.spec else None
+    return searchable((task.name or task.id) if task else "", *said_and_seen(trace))
+
+
+def _mentions(path: Path, text: str) -> bool:
     with suppress(FileNotFoundError):
-        if sought.casefold() in path.read_text("utf-8", errors="replace").casefold():
-            log_opened(path, trace := read_whole_or_part(path)[0])
-            return bool(trace.events)
+        return _holds(path, stamp_of(path), searchable(text))
     return False
+
+
+@lru_cache(maxsize=100_000)
+def _holds(path: Path, stamp: str, sought: str) -> bool:
+    """A match tells what a trace holds, so one in test is a look."""
+    if found := sought in words_in(trace := read_whole_or_part(path)[0]):
+        log_opened(path, trace)
+    return found
 
 
 @dataclass
@@ -105,7 +122,10 @@ def pair(site: Site, query: Query) -> str:
     sides = [_open(site, query.get(side, "")) for side in "ab"]
     parts_at = parting_turn(*(side.turns for side in sides))
     rows = zip_longest(*(side.turns for side in sides))
-    return site.render("pair", sides=sides, rows=rows, parts_at=parts_at)
+    task = spec.task if (spec := sides[0].trace.start.spec) else None
+    folders = [side.path.parents[2] for side in sides if side.path.match("episodes/*/*")]
+    flip = neighbours(site, folders, {task.id, task.name}) if task and len(folders) == 2 else {}
+    return site.render("pair", sides=sides, rows=rows, parts_at=parts_at, flip=flip)
 
 
 def _open(site: Site, name: str) -> Opened:

@@ -10,7 +10,8 @@ from metaharness.run.layout import METRICS
 
 TITLES = {
     "success": "Success of the training rollouts",
-    "meta_actions": "Annealing: meta-actions an episode",
+    "reward": "Total reward of an episode",
+    "meta_actions": "Meta-actions an episode",
     "lessons": "Lessons in the bank",
     "turns": "Turns an episode",
 }

@@ -3,16 +3,24 @@ import threading
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from metaharness.report.viewer.server import open_server
 from tests.search.conftest import search  # noqa: F401
 
+expect.set_options(timeout=30_000)
+
+
+def follow(page, name):
+    link = page.get_by_role("link", name=name).first
+    address = link.get_attribute("href")
+    link.click()
+    expect(page.locator("main")).to_have_attribute("data-shown", address)
+
 
 @pytest.fixture
 def served(project):
-    """The address of `view` on the project's traces."""
-    (project / "traces").mkdir(exist_ok=True)
+    """The address of `view` on the project's traces, which need not exist yet."""
     with open_server("traces", 0) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server.url

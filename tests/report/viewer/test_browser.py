@@ -9,21 +9,13 @@ import pytest
 from playwright.sync_api import expect
 
 from metaharness import api
+from tests.report.viewer.conftest import follow
 from tests.rl.conftest import TOY, toy  # noqa: F401
 from tests.scenes import colour_of, colours, environment, run, script, write_rows
 
 pytestmark = pytest.mark.slow
 
 MARKUP = "</pre></script><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }}"
-
-expect.set_options(timeout=30_000)
-
-
-def follow(page, name):
-    link = page.get_by_role("link", name=name).first
-    address = link.get_attribute("href")
-    link.click()
-    expect(page.locator("main")).to_have_attribute("data-shown", address)
 
 
 @pytest.fixture
@@ -146,13 +138,15 @@ def test_training_s_charts_hold_its_metrics(toy, served, browse):  # noqa: F811
     changes = [f"model={toy / 'sft'}", "grpo.updates=2"]
     training.grpo(TOY, changes=changes, out=Path("traces/grpo"))
     metrics = map(json.loads, Path("traces/grpo/metrics.jsonl").read_text().splitlines())
-    logged = [entry["meta_actions"] for entry in metrics if "success" in entry]
+    updates = [entry for entry in metrics if "success" in entry]
     with browse(served) as page:
         follow(page, "grpo")
         titles = page.locator("figcaption").all_inner_texts()
         assert {"Success of the training rollouts", "Lessons in the bank"} <= set(titles)
-        canvas = page.get_by_label("Annealing")
-        drawn = canvas.evaluate("(c) => Chart.getChart(c).data.datasets[0].data.map((p) => p.y)")
-        assert drawn == logged and len(logged) == 2
+        expect(page.locator("h1 + p")).to_have_text("train grpo · household · a model from scratch")
+        for title, name in {"Meta-actions an": "meta_actions", "Total reward": "reward"}.items():
+            points = "(c) => Chart.getChart(c).data.datasets[0].data.map((p) => p.y)"
+            drawn = page.get_by_label(title).evaluate(points)
+            assert drawn == [entry[name] for entry in updates] and len(updates) == 2
         follow(page, "update 1")
         expect(page.locator(".episodes tbody tr")).to_have_count(12)

@@ -11,7 +11,7 @@ from metaharness import api
 from metaharness.report.figures import dollars
 from metaharness.report.viewer.server import open_server
 from metaharness.report.viewer.site import address
-from tests.scenes import colour_of, colours, environment, run, script, traces
+from tests.scenes import MODEL, colour_of, colours, environment, run, script, traces
 
 SECRET = "the words of another folder"
 
@@ -181,3 +181,45 @@ def test_a_linked_part_of_a_run_is_not_followed(evaluation, served, part):
     Path("traces/e", part).symlink_to(Path("elsewhere").resolve())
     shown = page(served, "diff", a="e", b="e") + page(served, "episodes", at="e")
     assert {"harness": "system.md.j2", "episodes": "dev item"}[part] not in shown
+
+
+@pytest.mark.slow
+def test_text_is_sought_in_test_only_when_that_split_is_chosen(search, served):
+    def looks():
+        return len(Path(".metaharness/looks.jsonl").read_text().splitlines())
+
+    search("say('OBEY')")
+    before, found = looks(), {"at": "s/candidates/1", "text": "test item 3"}
+    assert "No episode matches" in page(served, "episodes", **found) and looks() == before
+    assert "1 to 1" in page(served, "episodes", split="test", **found) and looks() == before + 1
+
+
+@pytest.mark.slow
+def test_every_run_has_its_result_in_the_list(search, served):
+    search("say('Try.')", name="lost")
+    search("say('OBEY')", name="open", skip_test=True)
+    search("say('OBEY')")
+    options, tasks = api.Options(), colours()
+    api.gate("traces/s/candidates/1/harness", "zero-shot", tasks, MODEL, options)
+    api.ablate("s", None, tasks, MODEL, options)
+    api.transfer("s", None, [tasks], ["openai/gpt-4.1"], options)
+    api.grid(["zero-shot", "traces/s/candidates/1/harness"], tasks, [MODEL])
+    api.fork(next(Path("traces/s/candidates/0").glob("episodes/dev/*")), tasks, MODEL)
+    results = [
+        "No candidate beat the baseline",
+        "Candidate 1 won on dev, and has no verdict",
+        "+100.0 points on test",
+        "failed</span> -100.0 points",
+        "+100.0 points, kept by 1 of 1 hunks",
+        "+100.0 points, in 1 row",
+        "0.0% to 100.0% on dev, in 2 rows",
+        "A score of 0 becomes 0",
+    ]
+    listed = page(served)
+    assert [each for each in results if each not in listed] == []
+
+
+def test_view_starts_before_the_first_run_and_makes_no_folder(served):
+    assert "There is none yet" in page(served) and not Path("traces").exists()
+    with pytest.raises(api.InputError, match="frist is no run"):
+        open_server("frist", 0)

@@ -6,9 +6,9 @@ const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 
 const whiskers = {
   id: "whiskers",
-  beforeDatasetsDraw({ ctx, data, scales: { x, y } }) {
-    const taken = [];
-    for (const dataset of data.datasets.filter((each) => !each.hidden)) {
+  beforeDatasetsDraw(chart) {
+    const { ctx, data, scales: { x, y } } = chart, taken = [];
+    for (const dataset of data.datasets.filter((_, n) => chart.isDatasetVisible(n))) {
       for (const point of dataset.data.filter((each) => "low" in each)) {
         const at = x.getPixelForValue(point.x);
         const [low, high] = [point.low, point.high].map((value) => y.getPixelForValue(value));
@@ -27,14 +27,16 @@ const whiskers = {
   },
 };
 
-function dropCharts() {
-  Object.values(Chart.instances).forEach((chart) => chart.destroy());
-}
-
+// A chart is drawn again only if its data or the theme has changed, and keeps the lines that were hidden.
 function drawCharts(within) {
+  Object.values(Chart.instances).forEach((chart) => chart.canvas.isConnected || chart.destroy());
   Chart.defaults.color = colour("dim");
   Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
   for (const canvas of within.querySelectorAll("canvas[data-chart]")) {
+    const old = Chart.getChart(canvas), drawn = colour("line") + canvas.dataset.chart;
+    if (old?.drawn === drawn) continue;
+    const hidden = old?.data.datasets.filter((_, n) => !old.isDatasetVisible(n)).map((each) => each.label) ?? [];
+    old?.destroy();
     const spec = JSON.parse(canvas.dataset.chart);
     const value = (y) => (spec.percent ? `${+(100 * y).toFixed(1)}%` : brief(y));
     const grid = { color: colour("line") };
@@ -42,7 +44,7 @@ function drawCharts(within) {
       const own = colour(kind === "dots" ? "dim" : `series-${n % COLOURS}`);
       const pointRadius = kind !== "line" ? ({ raw }) => (raw && "low" in raw ? 4 : 0) : points.length < 30 ? 2 : 0;
       const line = { showLine: kind !== "dots", stepped: kind === "steps", borderWidth: 2 };
-      return { label, data: points, borderColor: own, backgroundColor: own, pointRadius, clip: false, ...line };
+      return { label, hidden: hidden.includes(label), data: points, borderColor: own, backgroundColor: own, pointRadius, clip: false, ...line };
     });
     const said = ({ raw, dataset }) =>
       "low" in raw
@@ -72,6 +74,6 @@ function drawCharts(within) {
           y: { grid, beginAtZero: true, suggestedMax: highest, ticks: { callback: value, maxTicksLimit: 6 } },
         },
       },
-    });
+    }).drawn = drawn;
   }
 }
