@@ -60,9 +60,7 @@ def test_the_command_of_the_guide_for_contributors_says_what_stopped_it(project)
 
 
 def test_the_desk_of_the_docs_is_played_alone_and_with_a_customer(provider):
-    parts = (
-        program("tools.md", part) for part in ("An environment with tools", "A simulated user")
-    )
+    parts = (program("environments.md", part) for part in ("Tools", "A simulated user"))
     Path("desk.py").write_text("\n".join(parts))
 
     def policy(request):

@@ -295,7 +295,7 @@ def test_the_docs_name_only_the_models_that_the_code_lists_and_those_are_priced(
     assert all(
         load_model(name).price for name in listed if "litellm" not in name or find_spec("litellm")
     )
-    paths = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.*[yl]")]
+    paths = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.*[yl]")]
     named = {name for path in paths for name in retirement.NAME.findall(path.read_text())}
     assert named and named <= {name.rpartition("/")[2] for name in listed}
 
