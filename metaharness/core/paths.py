@@ -7,7 +7,7 @@ from pathlib import Path
 def without_paths(message: object) -> str:
     """An absolute path keeps only its last part."""
     text = re.sub(f"{re.escape(str(Path.cwd()))}(?=/)", "/folder", str(message))  # with any spaces
-    return re.sub(r"(?<![\w.:])(?<!:/)/(?:[^/\s]+/)+", "…/", text)
+    return re.sub(r"(?<![\w.])(?<!:/)/(?:[^/\s]+/)+", "…/", text)
 
 
 def portable(name: str, root: Path) -> str:

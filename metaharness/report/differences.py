@@ -1,14 +1,18 @@
 """What two results differ in besides the harness, so that no gain gets the wrong cause."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from metaharness.agent.memory import EXAMPLES
+from metaharness.core.errors import InputError
 from metaharness.core.options import Reading, flag
 from metaharness.core.paths import portable
-from metaharness.core.types import Spec
+from metaharness.core.types import Files, Spec
 from metaharness.harness.repository import project_root
 from metaharness.run.folder import Manifest, run_holding
+from metaharness.run.snapshots import FILE as LEARNED
 from metaharness.search.history import Entry
 from metaharness.traces.reader import read_start
 
@@ -32,7 +36,15 @@ def differences(first: Entry, second: Entry) -> list[str]:
     said = [*_shared_tasks(first, second)]
     for title in (title for title in ours if title in theirs):
         said += _unlike(title, ours[title], theirs[title])
+    with suppress(InputError):  # a colleague's clone may have the tags without the memory
+        if _learned(first) != _learned(second):
+            said.append("The memory differs: they had learned different things.")
     return said
+
+
+def _learned(entry: Entry) -> Files:
+    """Stored examples follow from the tasks and the harness."""
+    return {name: data for name, data in entry.memory.items() if name not in (EXAMPLES, LEARNED)}
 
 
 def _shared_tasks(first: Entry, second: Entry) -> Iterator[str]:
@@ -51,9 +63,11 @@ def _unlike(title: str, ours: Any, theirs: Any) -> Iterator[str]:
     if not (isinstance(ours, Mapping) and isinstance(theirs, Mapping)):
         if ours != theirs:
             yield f"{title} differs: {_shown(ours)}, against {_shown(theirs)}."
+    elif title == TASKS and ours["content"] == theirs["content"]:
+        return
     elif ours["name"] != theirs["name"]:
         yield from _unlike(title, ours["name"], theirs["name"])
-    elif title == TASKS and ours != theirs:
+    elif title == TASKS:
         yield "The tasks have the same name, but their content or their grading differs."
     elif ours.keys() != {"name"} != theirs.keys():  # tags hold a model's name alone
         for key in sorted({*ours, *theirs}):

@@ -1,6 +1,6 @@
 """What a search or a trial found, in the words that the terminal, Markdown and the viewer show."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,10 +10,11 @@ from metaharness.report import figures, grid
 from metaharness.run.cells import GridResult
 from metaharness.run.gating import LEEWAY, Decision, is_within
 from metaharness.run.statistics import Gain
-from metaharness.search.records import Candidate, SearchResult, last_winner
+from metaharness.search.records import Candidate, SearchResult, best_of
 
 Json = dict[str, Any]
 
+ENDED = "complete", "exhausted"  # a search that has no more to do
 HOW_TO_GO_ON = {"complete": "raise `--max-repeats`", "budget": "raise the budget"}
 
 
@@ -29,16 +30,28 @@ class Findings:
     notes: list[str] = field(default_factory=list)  # sentences that name models or tasks
 
 
-def verdict_of(result: SearchResult | None, candidates: Iterable[Candidate]) -> Findings:
+def verdict_of(result: SearchResult | None, candidates: Collection[Candidate]) -> Findings:
     numbered = {each.number: each for each in candidates}
-    if not result:
-        return _untested(last_winner(numbered).number if numbered else 0, ended=False)
-    found = _verdict(result)
-    found.caveats += result.caveats
-    best = numbered.get(result.best.number)
-    if best and best.dev and best.dev.episode and not best.dev.episode.calls:
+    best = best_of(numbered, result) if numbered else None
+    if result and (result.leaked or result.gain is not None or result.stop_reason in ENDED):
+        found = _verdict(result)
+    else:
+        found = Findings("No verdict yet.", [f"{lead_in(candidates, best.number if best else 0)}."])
+        if best and best.number:
+            found.said.append("That is provisional, since the proposer adapts to dev.")
+    found.caveats += result.caveats if result else ()
+    if best and best.race and best.race.on_cost:
+        rival = f"candidate {best.race.rival}" if best.race.rival else "the baseline"
+        found.said.append(f"On dev it scored the same as {rival}, and won on cost.")
+    if result and best and best.dev and best.dev.episode and not best.dev.episode.calls:
         found.caveats.append("The best candidate never calls the model: its score is its code's.")
     return found
+
+
+def lead_in(candidates: Collection[Candidate], best: int) -> str:
+    if not any(each.status == "ranked" for each in candidates):
+        return "The baseline has not finished dev"
+    return f"Candidate {best} leads on dev" if best else "The baseline leads on dev"
 
 
 def _verdict(result: SearchResult) -> Findings:
@@ -47,7 +60,7 @@ def _verdict(result: SearchResult) -> Findings:
     if result.leaked:
         return Findings("No verdict.")
     if None in gain:
-        return _untested(best.number, ended=result.stop_reason in ("complete", "exhausted"))
+        return _untested(best.number)
     headline = {
         "improved": f"Candidate {best.number} is better than the baseline.",
         "worse": f"Candidate {best.number} led on dev, but is worse than the baseline.",
@@ -76,10 +89,7 @@ def _verdict(result: SearchResult) -> Findings:
     return found
 
 
-def _untested(best: int, ended: bool) -> Findings:
-    if not ended:
-        said = f"Candidate {best} leads on dev, which is provisional: the proposer adapts to it."
-        return Findings("No verdict yet.", [said if best else "The baseline leads on dev."])
+def _untested(best: int) -> Findings:
     if best:
         said = "Test was skipped, so its gain is provisional."
         return Findings(f"Candidate {best} won on dev, and has no verdict.", [said])

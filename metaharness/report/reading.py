@@ -152,14 +152,12 @@ def diff_of(before: Entry, after: Entry) -> Diff:
     patch = text_diff(before.harness, after.harness)
     first_row, second_row = _rows(before, [after])
     found = Diff(patch, first_row, second_row, tuple(flipped))
-    if not ((search := after.search) and after.candidate):
+    search, old, new = after.search, before.candidate, after.candidate
+    if not (search and old and new and before.search and before.search.name == search.name):
         return found
-    old = before.candidate if before.search and before.search.name == search.name else None
-    shared = ancestry(search.candidates, old.number) if old else [search.candidates[0]]
-    steps = ancestry(search.candidates, after.candidate.number)
+    shared, steps = (ancestry(search.candidates, each.number) for each in (old, new))
     found = replace(found, hypotheses={c.number: c.hypothesis for c in steps if c not in shared})
-    result, number = search.result, after.candidate.number
-    if old and result and (old.number, number) == (0, result.best.number) and number:
+    if (result := search.result) and old.number == 0 < new.number == result.best.number:
         return replace(found, verdict=verdict_of(result, search.candidates.values()))
     return found
 

@@ -8,7 +8,7 @@ from metaharness.environments import load_tasks
 from metaharness.environments.overlap import original
 from metaharness.episode.interrupts import blocking, letting_calls_land
 from metaharness.run.division import remember_division
-from metaharness.run.folder import Trainee, claim, folder_named, is_former, run_holding
+from metaharness.run.folder import Trainee, claim, is_former, run_holding
 from metaharness.run.layout import METRICS, RESULT, RUNS, snapshot_folder
 from metaharness.run.learning import Learner
 from metaharness.run.measurement import Cost, Score, Traces, measure

@@ -10,12 +10,12 @@ import msgspec
 
 from metaharness.core.errors import InputError
 from metaharness.report import figures
-from metaharness.report.findings import Json
+from metaharness.report.findings import ENDED, Json, lead_in
 from metaharness.report.grid import folder_of
 from metaharness.report.reading import history_in
 from metaharness.report.runs import rows_in, state_of
 from metaharness.run.cells import GridResult
-from metaharness.run.folder import Manifest, read_manifest
+from metaharness.run.folder import Manifest, read_manifest, run_holding
 
 
 class Found(NamedTuple):
@@ -48,8 +48,9 @@ def label_of_arm(arm: Path, run: Path) -> str:
             for cell in grid.cells if grid else ():
                 if run / folder_of(cell, grid) == arm:
                     return f"{cell.harness} with {cell.model}"
-        if command == "transfer" and (given := read_manifest(arm.parent).given):
-            return f"{arm.name}, on {given.tasks} with {given.models[0]}"
+        if (column := run_holding(arm)) and column[0] != run and (given := column[1].given):
+            tasks = f", on {given.tasks}" if command == "transfer" else ""
+            return f"{arm.name}{tasks} with {given.models[0]}"
     return arm.relative_to(run).as_posix().replace("s/", " ")
 
 
@@ -72,9 +73,9 @@ def _search(folder: Path) -> Found:
     if (ended := history.result) and ended.gain is not None:
         unsealed = "" if ended.sealed else ", unsealed"
         return Found(f"{100 * ended.gain:+.1f} points on test{unsealed}", ended.verdict)
-    if ended and (ended.leaked or ended.stop_reason in ("complete", "exhausted")):
+    if ended and (ended.leaked or ended.stop_reason in ENDED):
         return Found(history.verdict().headline.rstrip("."))
-    return Found(f"Candidate {n} leads on dev" if (n := history.best()) else "The baseline leads")
+    return Found(lead_in(history.candidates, history.best()))
 
 
 def _gate(result: Json) -> Found:

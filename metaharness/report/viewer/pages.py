@@ -16,7 +16,7 @@ from metaharness.report.viewer.briefs import result_of, subject_of
 from metaharness.report.viewer.site import HOME, Query, Site
 from metaharness.run.cells import GridResult
 from metaharness.run.folder import read_manifest
-from metaharness.run.layout import arms_in, inner_runs
+from metaharness.run.layout import RESULT, arms_in, inner_runs
 
 
 def page(site: Site, address: str) -> str:
@@ -91,3 +91,5 @@ def _row(folder: Path) -> dict[str, Any]:
         return {"folder": folder, "subject": subject_of(manifest), "found": found, **vars(standing)}
     except (InputError, OSError) as error:
         return {"folder": folder, "problem": error, "changed": 0}
+    except (LookupError, TypeError, ValueError):
+        return {"folder": folder, "problem": f"Its {RESULT} is damaged.", "changed": 0}

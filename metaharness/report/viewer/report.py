@@ -3,6 +3,7 @@
 import base64
 import gzip
 from collections import deque
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -74,6 +75,12 @@ class _Wanted(NamedTuple):
     traces: list[str]
 
 
+def _best_in(search: Path) -> int:
+    with suppress(InputError, OSError):  # its page says what is damaged
+        return history_in(search).best()
+    return 0
+
+
 class _Book:
     """Pages in compressed packs. A trace shares one with its turns, whose prompts repeat."""
 
@@ -82,7 +89,7 @@ class _Book:
         self.where: dict[str, int] = {}
         self.packs: list[str] = []
         self.traces: set[str] = set()
-        self._best = cache(lambda run: history_in(run).best())
+        self._best = cache(_best_in)
 
     def fill(self, most: int, test_traces: bool) -> int:
         """Gives the number of traces that were left out."""

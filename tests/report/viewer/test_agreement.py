@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from metaharness import api
 from tests.report.viewer.conftest import follow
-from tests.scenes import MODEL, cli, colour_of, colours, environment, git, run, script
+from tests.scenes import MODEL, cli, colour_of, colours, environment, git, run, script, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def test_a_report_holds_the_traces_of_the_baseline_and_the_winner_first(search, 
             50
         )
         expect(page.locator("pre.goal")).to_contain_text([f"Idea {n}" for n in range(1, 11)])
-        expect(page.locator(".tile", has_text="candidate 10 on test")).to_contain_text("83.3%")
+        expect(page.locator(".tile", has_text="Candidate 10 on test")).to_contain_text("83.3%")
         for number in 0, 10:
             page.locator("#to-episodes").get_by_role("link", name=f"candidate {number}").click()
             expect(page.locator("tr[data-split=dev] a[href]")).to_have_count(60)
@@ -75,6 +75,8 @@ def test_every_view_has_the_control_s_weakness_and_each_model_s_gain(search, sit
         ({"max_turns": 2}, ["The turn limit differs: 8, against 2."]),
         ({"max_turns": 8, "concurrency": 1}, []),
         ({"max_reply_tokens": 50}, ["The model's max_tokens differs: none, against 50."]),
+        ({"tasks": "classify:./colours"}, []),
+        ({"memory": "lessons"}, ["The memory differs"]),
         ({"limit": 3}, ["They share 3 tasks, of 6 and 3."]),
         ({"split": "train"}, ["They have no scored task in common"]),
     ],
@@ -82,7 +84,8 @@ def test_every_view_has_the_control_s_weakness_and_each_model_s_gain(search, sit
 def test_a_comparison_first_names_what_differs(provider, served, browse, change, said):
     provider.policy = colour_of
     run("zero-shot", colours(), out="traces/a")
-    run("zero-shot", colours(), out="traces/b", **change)
+    write_rows("lessons/notes.jsonl", [{"text": "Say red."}])
+    run("zero-shot", out="traces/b", **{"tasks": colours()} | change)
     with browse(served) as page:
         page.get_by_role("button", name="Show").click()
         expect(page.locator("h1")).to_have_text("From a to b")

@@ -35,6 +35,7 @@ async function enter(html, view, { turn, ...query }) {
   finish(html);
   if (packed) markMissing();
   if (packed && view === "episodes" && html !== MISSING) await filterHere(query);
+  if (own !== history.state) return;
   main.focus({ preventScroll: true });
   await (sessionStorage[own] ? goBackTo(JSON.parse(sessionStorage[own])) : arrive(turn, field));
   if (own === history.state) entry = own;

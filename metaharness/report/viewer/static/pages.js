@@ -50,6 +50,7 @@ async function filterHere({ at, text = "", ...wanted }) {
     field.value = { text, ...wanted }[field.name] ?? "";
   }
   const rows = all(".episodes tbody tr"), sought = text.toUpperCase().trim().replace(/\s+/g, " ");
+  const counter = main.querySelector("#count"); // the reader may leave before the packs are read
   const sealed = !wanted.split && rows.some((row) => row.dataset.split !== "test");
   let count = 0, absent = 0;
   for (const row of rows) {
@@ -64,7 +65,7 @@ async function filterHere({ at, text = "", ...wanted }) {
     count += fits;
   }
   const unsearched = absent ? ` Not searched, as they are not in the report: ${absent}.` : "";
-  if (sought || Object.keys(wanted).length) main.querySelector("#count").textContent = `Episodes that match: ${count}.${unsearched}`;
+  if (sought || Object.keys(wanted).length) counter.textContent = `Episodes that match: ${count}.${unsearched}`;
 }
 
 function markMissing() {
