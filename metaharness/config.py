@@ -13,7 +13,9 @@ from metaharness.models import ModelTable
 
 FILE = "metaharness.toml"
 
-_TYPES: dict[Any, Any] = {Path | None: str, Sequence[str]: list[str]}
+_SEVERAL = str | list[str]
+_TYPES: dict[Any, Any] = {Path | None: str, Sequence[str]: _SEVERAL}
+_LISTS = {f.name for f in (*fields(Options), *fields(Strategy)) if f.type == Sequence[str]}
 
 
 def _keys(group: Any) -> dict[str, Any]:
@@ -29,7 +31,6 @@ def _table(name: str, keys: dict[str, Any]) -> Any:
     return msgspec.defstruct(name, optional, bases=(toml.Table,), omit_defaults=True)
 
 
-_SEVERAL = str | list[str]
 _KEYS = {
     "eval": _SHARED | {"harness": _SEVERAL, "model": _SEVERAL, "split": str, "online": bool},
     "search": _SHARED | {"proposer": str} | _keys(Strategy),
@@ -61,4 +62,5 @@ def defaults(command: str) -> dict[str, Any]:
     """The file's top-level options, under those of the command's own table."""
     document = msgspec.to_builtins(_read())
     shared = {key: value for key, value in document.items() if key in _KEYS.get(command, _SHARED)}
-    return {**shared, **document.get(command, {})}
+    own: dict[str, Any] = shared | document.get(command, {})
+    return own | {key: [own[key]] for key in own.keys() & _LISTS if isinstance(own[key], str)}

@@ -80,7 +80,7 @@ class Blocked:
         elif port and place not in self._allowed:
             self._say(
                 f"The sandbox blocked a connection to {place}. To allow it, pass --allow-host "
-                f"{place}."
+                f"{place}. If that is its model, have it use OPENAI_BASE_URL instead."
             )
         elif not port and host not in self._names.values():
             self._say(

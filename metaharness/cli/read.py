@@ -89,9 +89,9 @@ def promote(
 ) -> None:
     """Merge a candidate and its memory into a folder, or commit it to a new branch."""
     done = api.promote(name, to, branch=branch, force=force)
-    said = f"{done.folder} now has {done.name}."
+    said = f"The harness of {done.name} is now in {done.folder}."
     if done.branch:
-        said = f"The branch {done.branch} has {done.name} at {done.folder}, as {done.commit[:7]}."
+        said = f"The change of {done.name} is on the branch {done.branch}, as {done.commit[:7]}."
     show(done, json, lambda _: output.say(said))
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from textwrap import shorten
 
 from metaharness.cli.output import print_patch, print_table, say
 from metaharness.cli.views import closing, findings
@@ -17,6 +18,8 @@ def log(found: History) -> None:
         say(line, "dim")
     columns = ["n", "parent", "commit", "race", "dev", "test", "tokens", "change"]
     print_table(columns, map(_cells, found.candidates))
+    for each in (each for each in found.candidates if each.problem):
+        say(f"Candidate {each.number} was turned down: {shorten(each.problem, 200)}", "yellow")
     if any(each.race for each in found.candidates):
         say(
             "Race: dev episodes where it did better (+) and worse (-) than the leader.",

@@ -63,6 +63,9 @@ def doctor(
     checks = api.doctor(recipe, model)
     rows = ((check.name, "yes" if check.ok else "no", check.detail) for check in checks)
     output.print_json({"checks": checks}) if json else output.print_table(["", "ready", ""], rows)
+    if not (json or recipe):
+        output.say("You need git, your model's key, and for a harness's code the sandbox.", "dim")
+        output.say("The other rows matter only if you use what they name.", "dim")
     if failed := [check.name for check in checks if check.needed and not check.ok]:
         typer.echo(f"The recipe cannot run here. See: {', '.join(failed)}.", err=True)
         raise typer.Exit(1)

@@ -28,6 +28,9 @@ def evaluation(result: EvalResult) -> None:
         say(line)
     closing(result)
     say(f"Traces: {result.run_dir}/episodes")
+    if result.score == 0 and (task := next(iter(result.measurement.by_task), None)):
+        words = shlex.join([result.run_dir, "--task", task])
+        say(f"Nothing scored. To see what was answered: metaharness show {words}", "yellow")
     say(f"Next: metaharness view {shlex.quote(result.run_dir)}")
 
 

@@ -33,7 +33,7 @@ def decode(data: bytes, schema: type[T], name: str, error: type[InputError] = In
         message, _, where = str(cause).partition(" - at `$")
         path = tuple(re.findall(r"[a-z_]+", where))
         key = f"{'.'.join(path)}: " if path else ""
-        raise error(f"{locate(text, name, path)}: {key}{message}.") from None
+        raise error(f"{locate(text, name, path)}: {key}{message.replace(' | null', '')}.") from None
 
 
 def _odd_character(data: bytes, cause: Exception) -> str:

@@ -174,11 +174,11 @@ def _read(name: str, store: FileStore, tasks: TaskSet | None) -> tuple[Harness, 
     code = set(map(Path.resolve, tasks.code.files if tasks and tasks.code else ()))
     modules = [own for own, path in found.origins.items() if path in code]
     theirs = unused(found.files, modules) if modules else set()
-    if tasks and (names := sorted([*found.left_out, *theirs])):
+    if tasks and (names := sorted({*found.left_out, *theirs} - {".metaharness", "traces"})):
         listed = ", ".join(names[:10]) + (", and more" if len(names) > 10 else "")
         log.info(
-            f"Left out of {name}, as git ignores them, they may be secret or the tasks come from "
-            f"them: {listed}. If the harness needs one, give it a copy of its own."
+            f"Left out of the harness '{name}': {listed}. A harness holds no secret, none of the "
+            "tasks' files, and nothing that git ignores."
         )
     files = {path: data for path, data in found.files.items() if path not in theirs}
     return Harness(files, found.links, name), found.memory

@@ -34,7 +34,7 @@ def verdict_of(result: SearchResult | None, candidates: Collection[Candidate]) -
     numbered = {each.number: each for each in candidates}
     best = best_of(numbered, result) if numbered else None
     if result and (result.leaked or result.gain is not None or result.stop_reason in ENDED):
-        found = _verdict(result)
+        found = _verdict(result, len(best.test.by_task) if best and best.test else 0)
     else:
         found = Findings("No verdict yet.", [f"{lead_in(candidates, best.number if best else 0)}."])
         if best and best.number:
@@ -54,13 +54,13 @@ def lead_in(candidates: Collection[Candidate], best: int) -> str:
     return f"Candidate {best} leads on dev" if best else "The baseline leads on dev"
 
 
-def _verdict(result: SearchResult) -> Findings:
+def _verdict(result: SearchResult, tasks: int) -> Findings:
     best, old = result.best, result.baseline
     gain = result.gain, result.gain_ci_low, result.gain_ci_high
     if result.leaked:
         return Findings("No verdict.")
     if None in gain:
-        return _untested(best.number)
+        return _untested(result)
     headline = {
         "improved": f"Candidate {best.number} is better than the baseline.",
         "worse": f"Candidate {best.number} led on dev, but is worse than the baseline.",
@@ -68,8 +68,8 @@ def _verdict(result: SearchResult) -> Findings:
     }[result.verdict]
     found = Findings(f"Unsealed: {headline}" if result.sealed is False else headline)
     found.said.append(
-        f"On test it scores {best.test_score:.1%}, and the baseline {old.test_score:.1%}: a gain "
-        f"of {figures.points(*gain)} points, with its 95% interval."
+        f"On {tasks:,} test tasks it scores {best.test_score:.1%}, and the baseline "
+        f"{old.test_score:.1%}. The gain and its 95% interval: {figures.points(*gain)} points."
     )
     if best.test_episode and old.test_episode:
         costs = figures.cost(best.test_episode), figures.cost(old.test_episode)
@@ -83,14 +83,17 @@ def _verdict(result: SearchResult) -> Findings:
             f"{control.chosen_by}, scores {control.score.mean:.1%} for {figures.cost(control)} an "
             f"episode. The gain over it: {figures.interval(control.gain)}, {control.gain.verdict}."
         )
-    found.said.append(f"Looks at these test tasks, this one included: {result.test_looks}.")
+    again = f"These test tasks had by then been used {result.test_looks} times."
+    found.said.append(again if result.test_looks > 1 else "It was the first use of test.")
     for model, own in result.model_gains.items():
         found.notes.append(f"With {model}, the gain is {figures.interval(own)} points.")
     return found
 
 
-def _untested(best: int) -> Findings:
-    if best:
+def _untested(result: SearchResult) -> Findings:
+    if result.invalid and not result.candidates:
+        return Findings("No proposal was valid, so nothing was compared with the baseline.")
+    if best := result.best.number:
         said = "Test was skipped, so its gain is provisional."
         return Findings(f"Candidate {best} won on dev, and has no verdict.", [said])
     said = "It still leads on dev, so test is unused."

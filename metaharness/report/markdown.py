@@ -11,6 +11,7 @@ from metaharness.report.runs import runs_under, state_of
 from metaharness.run.folder import read_manifest
 
 LONGEST_PATCH = 20_000  # characters. A pull request's text holds 65,536
+LONGEST_REASON = 1500
 
 
 def code(text: str) -> str:
@@ -89,11 +90,11 @@ def _search(run: Path) -> list[str]:
     if about := history.about():
         lines.append("\n".join(f"- {code(each)}" for each in about))
     if history.result and history.result.best.number:
-        patch = reading.diff(str(run)).patch
-        fence = "`" * max(3, 1 + _longest_fence(patch))
-        lines.append(
-            f"The change from the baseline:\n\n{fence}diff\n{patch[:LONGEST_PATCH]}\n{fence}"
-        )
+        found = reading.diff(str(run))
+        for number, text in found.hypotheses.items():
+            lines.append(f"Why candidate {number} was proposed:\n\n{_block(text[:LONGEST_REASON])}")
+        patch = found.patch
+        lines.append(f"The change from the baseline:\n\n{_block(patch[:LONGEST_PATCH], 'diff')}")
         if len(patch) > LONGEST_PATCH:
             lines.append("The rest of the change is left out.")
     return lines
@@ -110,6 +111,11 @@ def _findings(found: Findings) -> list[str]:
 
 def _message(text: object) -> str:
     return code(without_paths(text))
+
+
+def _block(text: str, language: str = "") -> str:
+    fence = "`" * max(3, 1 + _longest_fence(text))
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _longest_fence(text: str) -> int:

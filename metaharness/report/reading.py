@@ -8,6 +8,7 @@ import git
 from msgspec.structs import replace
 
 from metaharness.core.errors import InputError, nearest
+from metaharness.core.paths import without_paths
 from metaharness.core.storage import file_name
 from metaharness.core.types import Record
 from metaharness.harness.repository import TAGS
@@ -48,7 +49,9 @@ class History(Record, frozen=True):
     def about(self) -> list[str]:
         """What the search ran with and began from, a line each."""
         origin = self.candidates[0].origin if self.candidates else None
-        return [line for each in (self.conditions, origin) if each for line in each.lines()]
+        lines = [line for each in (self.conditions, origin) if each for line in each.lines()]
+        writers = dict.fromkeys(without_paths(each.proposer) for each in self.candidates[1:])
+        return lines + [f"Proposer: {each}" for each in writers if each.startswith("model ")]
 
     def best(self) -> int:
         candidates = {each.number: each for each in self.candidates}

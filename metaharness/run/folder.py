@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from metaharness.core import storage, syncing
 from metaharness.core.errors import CannotResume, InputError
 from metaharness.core.options import GRANTS, Options, Reading, flag
-from metaharness.core.types import Record
+from metaharness.core.types import Files, Record
+from metaharness.harness.trees import read_stored
 from metaharness.models.identity import agrees, without_origin
-from metaharness.run.layout import DEMO_RUN, LOCK, MANIFEST, RUNS
+from metaharness.run.layout import DEMO_RUN, LOCK, MANIFEST, RUNS, candidate_folder
 from metaharness.run.results import is_dry
 from metaharness.traces.reader import read_outcome, read_trace
 
@@ -172,20 +173,39 @@ def with_dropped(old: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any
     return dict.fromkeys(old.keys() & {*BOUNDS, *GRANTS}) | settings
 
 
-def check_resume(folder: Path, old: dict[str, Any], settings: dict[str, Any]) -> None:
+def check_resume(
+    folder: Path, old: dict[str, Any], settings: dict[str, Any], harness: Files | None = None
+) -> None:
     for name, value in with_dropped(old, settings).items():
         if not agrees(before := old.get(name), value):
             what = f"the {name}" if name in _NOT_OPTIONS else flag(name)
             what = name if "." in name else what  # a key of a training recipe
             change = f"{what} has changed from {_shown(before)} to {_shown(value)}"
-            if name == "role" and before:
+            if name == "harness":
+                change = f"the harness has changed{_files_changed(folder, harness)}"
+            elif name == "tasks" and before and before[0] == value[0]:
+                change = "--tasks has changed in its rows, its files or its code"
+            elif name == "role" and before:
                 role = min(r for r in before | value if not agrees(before.get(r), value.get(r)))
                 models = _shown(before.get(role)), _shown(value.get(role))
                 change = "--role {} has changed from {} to {}".format(role, *models)
             change = f"{folder} cannot resume, as {change}"
-            if without_origin(before) == without_origin(value) and "server" in str(value):
-                raise CannotResume(change, f"start anew with another --out; or, {MOVED}")
-            raise CannotResume(change)
+            anew = f"start anew with another {'--name' if folder == _named(settings) else '--out'}"
+            moved = without_origin(before) == without_origin(value) and "server" in str(value)
+            raise CannotResume(change, f"{anew}; or, {MOVED}" if moved else anew)
+
+
+def _named(settings: dict[str, Any]) -> Path | None:
+    return RUNS / settings["name"] if settings.get("name") else None
+
+
+def _files_changed(folder: Path, harness: Files | None) -> str:
+    for kept in (folder / "harness", candidate_folder(folder, 0) / "harness"):
+        if harness is not None and kept.is_dir():
+            old = read_stored(kept)
+            names = sorted(name for name in old | harness if old.get(name) != harness.get(name))
+            return f", in {', '.join(names[:10])}" if names else ""
+    return ""
 
 
 def _shown(value: Any) -> str:

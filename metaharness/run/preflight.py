@@ -48,15 +48,17 @@ from metaharness.traces.reader import Trace, read_outcome, read_trace
 
 EXAMPLES = 50
 TASKS_TRIED = 3
-PLACEHOLDERS = " Here, a placeholder stands for each reply of the environment's models."
+PLACEHOLDERS = (
+    " The environment's models are taken to be called half as often as the agent's. Here, a "
+    "placeholder stands for each of their replies."
+)
 BATCHED = " The policy's calls are at batch prices."
 NEEDS_REPLIES = "The environment failed its check, perhaps only for its model's placeholder reply."
 REPLY_TOKENS, REASONING_TOKENS = 200, 1000
 ASSUMPTIONS = (
     "A guess: it takes four bytes a token and replies of up to 200, with 1,000 more for a model "
     "that reasons; one call for an answer, and otherwise half the turn limit with prompts twice "
-    "the first. A simulated user is called half as often. It leaves out the consolidator and a "
-    "judge."
+    "the first. It leaves out any learning and any judge."
 )
 
 Purpose = Literal["evaluation", "baseline", "proposal"]

@@ -189,7 +189,7 @@ def _bring_up_to_date(folder: Path, old: Manifest, wanted: Claim) -> None:
     relabelled = settings["tasks"] != new["tasks"]
     if relabelled and wanted.can_regrade(old):
         settings["tasks"] = new["tasks"]
-    check_resume(folder, settings, new)
+    check_resume(folder, settings, new, wanted.harnesses[0].files if wanted.harnesses else None)
     changed = wanted.changed_input(folder, old)
     if changed and not wanted.setup.task_set.replayable:
         raise CannotResume(f"{folder} cannot resume, as {changed} has changed")

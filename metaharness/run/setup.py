@@ -276,10 +276,13 @@ def load_for(
         tables = {given.model: given}
         given = given.model
     if isinstance(given, str):
+        named = set(tables)
         if max_tokens:
             tables = {given: replace(tables.get(given, ModelTable(given)), max_tokens=max_tokens)}
         model = load_model(given, tables)
         fix = f"In {config.FILE}, give it a [models.NAME] table, used by that NAME, with `price = "
+        if given in named:
+            fix = f"To [models.{given}] in {config.FILE}, add `price = "
         fix += "{ input = X, output = Y }`"
     else:
         model, fix = load_object(given, max_tokens), 'Give it `price = {"input": X, "output": Y}`'

@@ -165,7 +165,10 @@ def _command_in(folder: Path) -> str | None:
 
 
 def _find_search(name: str) -> Search | None:
-    places = Path(name), RUNS / name, folder_named(name) / DEMO_RUN
+    places = [Path(name), RUNS / name, folder_named(name) / DEMO_RUN]
+    if name.startswith("search-"):  # one with no --name, whose folder is named for its settings
+        unnamed = (each for each in RUNS.glob("search-*") if _command_in(each) == "search")
+        places += [each for each in unnamed if _name_of(read_manifest(each)) == name]
     folder = next((each for each in places if _command_in(each) == "search"), None)
     if folder and any(folder.glob(f"candidates/*/{RECORD}")):
         return _from_folder(folder)
@@ -177,12 +180,16 @@ def _find_search(name: str) -> Search | None:
     return tagged
 
 
+def _name_of(search: Manifest) -> str:
+    return search.settings.get("name") or f"search-{search.id[:6]}"
+
+
 def _from_folder(folder: Path) -> Search:
     records = (storage.load(path, Candidate) for path in folder.glob(f"candidates/*/{RECORD}"))
     candidates = {each.number: each for each in sorted(records, key=lambda each: each.number)}
     result = storage.load(folder / RESULT, SearchResult) if (folder / RESULT).exists() else None
     manifest = read_manifest(folder)
-    name = manifest.settings.get("name") or f"search-{manifest.id[:6]}"
+    name = _name_of(manifest)
 
     def repos() -> Iterator[git.Repo]:
         places = [folder, Path.cwd(), *([Path(result.repository)] if result else [])]

@@ -9,7 +9,7 @@ from metaharness.search.lineage import Lineage
 from metaharness.search.origin import find_origin
 from metaharness.search.planning import SearchPlan
 from metaharness.search.population import Population, SearchTasks
-from metaharness.search.proposing import prepare_round, propose_round, require_clean
+from metaharness.search.proposing import prepare_round, propose_round, require_clean, require_hope
 from metaharness.search.races import Races
 from metaharness.search.records import SearchResult
 from metaharness.search.result import conclude_search
@@ -36,7 +36,8 @@ async def run_search(run: Run, plan: SearchPlan, lineage: Lineage) -> SearchResu
             await prepare_round(population, leader := races.leader)
             funds = accounts.funds(leader)
             proposals = await propose_round(population, leader, plan.proposer, funds, seats)
-            await races.race(races.enter(population.add_round(proposals)))
+            await races.race(races.enter(numbers := population.add_round(proposals)))
+            require_hope(population, before=numbers[0] - 1)
 
     # A final names the winner. With what was kept back, it meets the baseline on test.
     run.ledger.held, best = Amount(), races.leader

@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from metaharness.core import storage, syncing
-from metaharness.core.errors import BrokenHarness, Exhausted, MachineError, log
+from metaharness.core.errors import BrokenHarness, Exhausted, Futile, MachineError, log
 from metaharness.core.types import Record
 from metaharness.harness.sources import Harness
 from metaharness.run.rollouts import together
@@ -19,6 +19,7 @@ from metaharness.search.validation import accept, read_hypothesis
 from metaharness.search.workspace import ERROR, HYPOTHESIS, GaveUp, Workspace
 
 DRAFT = "draft.json"
+FUTILE = 3  # proposals
 
 
 class Draft(Record, frozen=True):
@@ -110,6 +111,17 @@ async def _propose(workspace: Workspace, proposer: LoadedProposer) -> Proposal:
     return Candidate(
         workspace.number, draft.parents[0], hypothesis, *who, problem, confined=draft.confined
     ), None
+
+
+def require_hope(population: Population, before: int) -> None:
+    """Stop once, when the first proposals have all been turned down for one reason."""
+    proposed = [each for each in population.candidates.values() if each.number]
+    problem, *others = {each.problem for each in proposed}
+    if problem and not others and before < FUTILE <= len(proposed) < population.strategy.iterations:
+        raise Futile(
+            f"The first {len(proposed)} proposals were all turned down for one reason. {problem} "
+            "The same command asks for the rest."
+        )
 
 
 def require_clean(population: Population, baseline: Harness) -> None:

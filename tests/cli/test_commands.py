@@ -169,3 +169,13 @@ def test_the_demo_leaves_a_folder_of_other_files_alone():
     Path(".gitignore").write_text("mine")
     assert "not a demo" in cli("demo", "--out", ".").stderr
     assert Path(".gitignore").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_one_text_stands_for_a_list_in_the_settings_and_a_score_of_zero_has_a_hint(provider):
+    write_rows("rows.jsonl", [{"note": f"Case {n}", "label": "ab"[n % 2]} for n in range(4)])
+    Path("metaharness.toml").write_text(f'text_column = "note"\nmodel = "{MODEL}"')
+    provider.policy = lambda request: "INFO starting"
+    printed = cli("eval", "zero-shot", "--tasks", "classify:rows.jsonl").stdout
+    hint = re.search("answered: metaharness (.*)", printed)[1]
+    assert "INFO starting" in cli(*hint.split()).stdout

@@ -80,6 +80,8 @@ HOUSE_RULES = {"shipping": "broken|dented|crushed", "account": "address", "fraud
 
 def router(request):
     def adding(text):
+        if "prompt.txt" not in request.text:  # the search from `zero-shot`
+            return Call("write", {"path": "candidate/system.md.j2", "content": text})
         return Call("edit", {"path": "candidate/prompt.txt", "old": "Reply", "new": f"{text}Reply"})
 
     if "submit" in request.tools:
@@ -88,7 +90,7 @@ def router(request):
         care = "Ask for a second reading", adding("Read the ticket twice.\n")
         return proposing(request, [(rules, adding(RULES)), care])
     known = (HOUSE_RULES.items() if RULES in request.text else (), TEAMS.items())
-    ticket = request.messages[-1][1]
+    ticket = request.messages[-1][1].partition("Possible answers")[0]
     fitting = (team for rules in known for team, words in rules if re.search(words, ticket))
     return next(fitting, "account")
 

@@ -38,7 +38,8 @@ def test_an_agent_s_prompt_is_improved_on_a_branch(provider, clone):
     follow_tutorial("optimize.md")
     assert git("diff", "--name-only", "main", "better-prompt") == "agent/prompt.txt"
     assert git("-C", remote, "branch") == "better-prompt"
-    assert git("status", "--porcelain") == "?? summary.md"
+    assert git("status", "--porcelain") == "?? my-harness/"
+    assert "chargeback" in Path("my-harness/system.md.j2").read_text()
 
 
 def test_an_agent_with_tools_serves_a_simulated_user(provider, clone):

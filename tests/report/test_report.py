@@ -24,8 +24,9 @@ def test_a_summary_gives_the_verdict_the_candidates_and_the_change(search):  # n
     search("say('OBEY ```'); Path('HYPOTHESIS.md').write_text('a | @b `c` <img>')")
     api.report("s", "summary.md")
     text = Path("summary.md").read_text()
-    assert "**Candidate 1 is better than the baseline.** On test it scores 100.0%" in text
+    assert "**Candidate 1 is better than the baseline.** On 12 test tasks it scores 100.0%" in text
     assert "| 1 | 0 | `` a \\| @b `c` <img> `` | 100.0%" in text
+    assert "was proposed:\n\n```\na | @b `c` <img>\n```" in text
     assert "````diff\n" in text and "+OBEY ```\n" in text
 
 

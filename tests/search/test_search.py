@@ -412,3 +412,26 @@ def test_the_luckiest_of_many_equal_candidates_is_not_called_better(search, prov
     assert result.candidates == 50
     assert result.best.dev_score >= result.baseline.dev_score + 0.25
     assert result.verdict == "inconclusive"
+
+
+@pytest.mark.slow
+def test_a_proposer_that_calls_no_tool_stops_the_search_once(search):
+    stopped = search(proposer=MODEL, iterations=5)
+    assert (stopped.stop_reason, stopped.invalid) == ("errored", 3)
+    assert "must be able to call tools" in stopped.stop_detail
+    assert search(proposer=MODEL, iterations=5).invalid == 5
+    assert api.log("s").verdict().headline.startswith("No proposal was valid")
+
+
+@pytest.mark.slow
+def test_a_search_that_cannot_resume_names_the_file_and_the_option(search):
+    search("say('OBEY')", harness("zero-shot"))
+    Path("h/summary.md").write_text("It won.")
+    with pytest.raises(api.InputError, match=r"changed, in summary\.md.* another --name"):
+        search("say('OBEY')", "h")
+
+
+@pytest.mark.slow
+def test_a_search_with_no_name_goes_by_the_one_that_it_prints(search):
+    result = search("say('OBEY')", name=None)
+    assert result.name not in result.run_dir and api.log(result.name).result == result

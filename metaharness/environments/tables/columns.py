@@ -74,7 +74,7 @@ class Columns:
         used = []
         for use, own in self.used.items():
             between = " and " if use in ("context", "choices") else " or "
-            used.append(f"{between.join(map(repr, own))} as the {use}")
+            used.append(f"{between.join(map(repr, own))} as the {use.rstrip(' 0123456789')}")
         roots = {name.partition(".")[0] for own in self.used.values() for name in own}
         idle = [n for n in self.unused if not any(n in own for own in (roots, *self.used.values()))]
         unused = f" Not used: {', '.join(map(repr, idle))}." if idle else ""

@@ -61,6 +61,8 @@ _TOOLS: dict[str, Callable[..., Awaitable[str]]] = {
     "submit": editing.submit,
 }
 _SHOW_EPISODES = {"trace", "count", "compare", "play", "smoke_test", "fork", "run_python"}
+CUT_OFF = "Its replies were cut off. `max_tokens` in the model's table raises their limit."
+NO_TOOL = "Its replies called no tool. A proposer's model must be able to call tools."
 
 
 def estimate_proposals(model: LoadedModel, count: int) -> Estimate:
@@ -106,10 +108,7 @@ class BuiltIn:
                     chat.messages.append(Message("user", prompts.hurry))
             idle = idle + 1 if reply.finish == "length" or not reply.calls else 0
             if idle == MAX_IDLE_TURNS:
-                raise GaveUp(
-                    f"{idle} replies in a row were cut off or called no tool. `max_tokens` in the "
-                    "model's table raises the limit of a reply."
-                )
+                raise GaveUp(CUT_OFF if reply.finish == "length" else NO_TOOL)
         raise GaveUp(f"Nothing valid was submitted in {MAX_TURNS} turns.")
 
 
