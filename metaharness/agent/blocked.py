@@ -79,8 +79,8 @@ class Blocked:
             )
         elif port and place not in self._allowed:
             self._say(
-                f"The sandbox blocked a connection to {place}. To allow it, pass --allow-host "
-                f"{place}. If that is its model, have it use OPENAI_BASE_URL instead."
+                f"The sandbox blocked a connection to {place}. Model calls must go to "
+                f"OPENAI_BASE_URL. To allow another service, pass --allow-host {place}."
             )
         elif not port and host not in self._names.values():
             self._say(

@@ -18,7 +18,7 @@ from metaharness.run.cells import GridResult
 from metaharness.run.folder import Manifest, read_manifest, run_holding
 
 
-class Found(NamedTuple):
+class Upshot(NamedTuple):
     text: str = ""
     badge: str = ""
 
@@ -54,65 +54,67 @@ def label_of_arm(arm: Path, run: Path) -> str:
     return arm.relative_to(run).as_posix().replace("s/", " ")
 
 
-def result_of(folder: Path, command: str, result: Json) -> Found:
+def result_of(folder: Path, command: str, result: Json) -> Upshot:
     if command == "search":
         return _search(folder)
     if result.get("measurement") and result.get("score") is not None:
-        return Found(f"{figures.stored_score(result['measurement']['score'])} on {result['split']}")
+        return Upshot(
+            f"{figures.stored_score(result['measurement']['score'])} on {result['split']}"
+        )
     readers = {"gate": _gate, "ablate": _ablation, "transfer": _transfer, "fork": _fork}
     readers |= {"grid": _grid, "train study": _study}
     if result and command in readers:
         return readers[command](result)
     if "train_rows" in result:
-        return Found(f"{result['train_rows']:,} rows to train on")
-    return Found(f"{result['steps']:,} steps" if "steps" in result else "")
+        return Upshot(f"{result['train_rows']:,} rows to train on")
+    return Upshot(f"{result['steps']:,} steps" if "steps" in result else "")
 
 
-def _search(folder: Path) -> Found:
+def _search(folder: Path) -> Upshot:
     history = history_in(folder)
     if (ended := history.result) and ended.gain is not None:
         unsealed = "" if ended.sealed else ", unsealed"
-        return Found(f"{100 * ended.gain:+.1f} points on test{unsealed}", ended.verdict)
+        return Upshot(f"{100 * ended.gain:+.1f} points on test{unsealed}", ended.verdict)
     if ended and (ended.leaked or ended.stop_reason in ENDED):
-        return Found(history.verdict().headline.rstrip("."))
-    return Found(lead_in(history.candidates, history.best()))
+        return Upshot(history.verdict().headline.rstrip("."))
+    return Upshot(lead_in(history.candidates, history.best()))
 
 
-def _gate(result: Json) -> Found:
+def _gate(result: Json) -> Upshot:
     gain = result["gain"]
-    return Found(f"{100 * gain['mean']:+.1f} points" if gain else "", result["outcome"])
+    return Upshot(f"{100 * gain['mean']:+.1f} points" if gain else "", result["outcome"])
 
 
-def _ablation(result: Json) -> Found:
+def _ablation(result: Json) -> Upshot:
     said = [f"{100 * gain['mean']:+.1f} points"] if (gain := result["gain"]) else []
     if smallest := result["smallest"]:
         said.append(f"kept by {len(smallest['hunks'])} of {len(result['hunks'])} hunks")
-    return Found(", ".join(said))
+    return Upshot(", ".join(said))
 
 
-def _transfer(result: Json) -> Found:
+def _transfer(result: Json) -> Upshot:
     gains = [f"{100 * mean:+.1f}" for mean in sorted(c["gain"]["mean"] for c in result["cells"])]
-    return Found(f"{_span(gains)} points, in {_rows(gains)}" if gains else "")
+    return Upshot(f"{_span(gains)} points, in {_rows(gains)}" if gains else "")
 
 
-def _fork(result: Json) -> Found:
+def _fork(result: Json) -> Upshot:
     before, after = ((result[side] or {}).get("score") for side in ("before", "after"))
-    return Found("" if None in (before, after) else f"A score of {before:.3g} becomes {after:.3g}")
+    return Upshot("" if None in (before, after) else f"A score of {before:.3g} becomes {after:.3g}")
 
 
-def _grid(result: Json) -> Found:
+def _grid(result: Json) -> Upshot:
     return _scores([cell["score"] for cell in result["cells"]], result["split"])
 
 
-def _study(result: Json) -> Found:
+def _study(result: Json) -> Upshot:
     rows = ([part["score"] for part in row["parts"].values()] for row in rows_in(result))
     means = [fmean([s["mean"] for s in row], [s["tasks"] for s in row]) for row in rows]
     return _scores(means, result["split"])
 
 
-def _scores(scores: Sequence[float | None], split: str) -> Found:
+def _scores(scores: Sequence[float | None], split: str) -> Upshot:
     known = [f"{score:.1%}" for score in sorted(each for each in scores if each is not None)]
-    return Found(f"{_span(known)} on {split}, in {_rows(known)}" if known else "")
+    return Upshot(f"{_span(known)} on {split}, in {_rows(known)}" if known else "")
 
 
 def _span(ordered: list[str]) -> str:
