@@ -18,7 +18,7 @@ from metaharness.run.resuming import edition_in
 from metaharness.run.run import Run
 from metaharness.run.setup import PROPOSER, Players
 from metaharness.run.snapshots import keep_snapshot
-from metaharness.search.lineage import Lineage, check_name
+from metaharness.search.lineage import Lineage, check_name, name_of
 from metaharness.search.loop import run_search
 from metaharness.search.planning import SearchPlan, plan_search
 from metaharness.search.proposers import GivenProposer, model_for
@@ -56,7 +56,7 @@ async def asearch(
         _claim(run, harness, plan, name)
         repo = _repository(repository, run.folder)
         private = run.setup.is_private(repo, plan.memory.files)
-        name = name or f"search-{run.id[:6]}"
+        name = name_of(name, run.id)
         writer = (
             run.setup.models[PROPOSER].identity["model"] if PROPOSER in run.setup.models else ""
         )

@@ -35,7 +35,7 @@ def differences(first: Entry, second: Entry) -> list[str]:
     ours, theirs = _facts(first), _facts(second)
     said = [*_shared_tasks(first, second)]
     for title in (title for title in ours if title in theirs):
-        said += _unlike(title, ours[title], theirs[title])
+        said += (_unlike_tasks if title == TASKS else _unlike)(title, ours[title], theirs[title])
     with suppress(InputError):  # a colleague's clone may have the tags without the memory
         if _learned(first) != _learned(second):
             said.append("The memory differs: they had learned different things.")
@@ -58,17 +58,23 @@ def _shared_tasks(first: Entry, second: Entry) -> Iterator[str]:
         )
 
 
+def _unlike_tasks(title: str, ours: Mapping[str, str], theirs: Mapping[str, str]) -> Iterator[str]:
+    """Their content decides, whatever they are called."""
+    if ours["content"] == theirs["content"]:
+        return
+    if ours["name"] == theirs["name"]:
+        yield "The tasks have the same name, but their content or their grading differs."
+    else:
+        yield from _unlike(title, ours["name"], theirs["name"])
+
+
 def _unlike(title: str, ours: Any, theirs: Any) -> Iterator[str]:
     """A mapping is a thing with a `name`, whose details matter only if the names are the same."""
     if not (isinstance(ours, Mapping) and isinstance(theirs, Mapping)):
         if ours != theirs:
             yield f"{title} differs: {_shown(ours)}, against {_shown(theirs)}."
-    elif title == TASKS and ours["content"] == theirs["content"]:
-        return
     elif ours["name"] != theirs["name"]:
         yield from _unlike(title, ours["name"], theirs["name"])
-    elif title == TASKS:
-        yield "The tasks have the same name, but their content or their grading differs."
     elif ours.keys() != {"name"} != theirs.keys():  # tags hold a model's name alone
         for key in sorted({*ours, *theirs}):
             yield from _unlike(f"{title}'s {key}", ours.get(key), theirs.get(key))

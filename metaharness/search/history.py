@@ -20,7 +20,7 @@ from metaharness.run.measurement import Measurement
 from metaharness.run.results import EvalResult
 from metaharness.run.snapshots import read_snapshot
 from metaharness.search.keeping import RECORD, kept_harness, kept_memory
-from metaharness.search.lineage import conditions_of, read_annotations, run_folder_of
+from metaharness.search.lineage import conditions_of, name_of, read_annotations, run_folder_of
 from metaharness.search.records import Candidate, Conditions, Origin, SearchResult, best_of
 from metaharness.search.result import with_caveats
 
@@ -181,7 +181,7 @@ def _find_search(name: str) -> Search | None:
 
 
 def _name_of(search: Manifest) -> str:
-    return search.settings.get("name") or f"search-{search.id[:6]}"
+    return name_of(search.settings.get("name"), search.id)
 
 
 def _from_folder(folder: Path) -> Search:

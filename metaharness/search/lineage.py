@@ -46,6 +46,10 @@ def check_name(name: str) -> None:
         raise InputError(f"--name {name!r} must be letters, digits, hyphens and underscores.")
 
 
+def name_of(given: str | None, run_id: str) -> str:
+    return given or f"search-{run_id[:6]}"
+
+
 def read_annotations(repo: git.Repo, name: str) -> list[Annotation]:
     messages = tag_messages(repo, f"{TAGS}/{name}/*").items()
     found = (storage.loads(text[text.find(b"\n{") :], Annotation, tag) for tag, text in messages)

@@ -100,7 +100,8 @@ class _Book:
                 of_traces = [each for each in links if each.startswith(("trace", "pair"))]
                 waiting += (each for each in links if not each.startswith(("trace", "pair")))
                 for place, each in enumerate(of_traces):
-                    later.setdefault(each, self._wanted(each, place))
+                    if each not in later:
+                        later[each] = self._wanted(each, place)
         for link in sorted(later, key=later.__getitem__):
             new = set(later[link].traces) - self.traces
             if len(self.traces) + len(new) <= most and (

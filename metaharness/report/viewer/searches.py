@@ -99,9 +99,8 @@ def diff(site: Site, query: Query) -> str:
     entries = [entry_in(site, folder) for folder in folders]
     flips = flips_between(*entries)
     shown = list(with_traces(folders, flips[:MOST_FLIPS]))
-    titles = [site.label(folder) for folder in folders]
-    if site.whole(folders[0]) != site.whole(folders[1]):
-        titles = [site.label(folder, with_run=True) for folder in folders]
+    two_runs = site.whole(folders[0]) != site.whole(folders[1])
+    titles = [site.label(folder, with_run=two_runs) for folder in folders]
     splits = [
         "dev" if entry.candidate else state_of(folder).result["split"]
         for entry, folder in zip(entries, folders, strict=True)
